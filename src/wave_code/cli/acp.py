@@ -1,6 +1,5 @@
 """`wave acp`."""
 
-import asyncio
 import os
 import stat
 import sys
@@ -31,5 +30,5 @@ def main(argv: list[str]) -> int:
         from wave_code.acp.methods import serve
         from wave_code.headless.signals import Signals
     signals = Signals()
-    asyncio.run(signals.guard(serve(options)))
+    signals.run(serve(options))
     return signals.received and 128 + signals.received

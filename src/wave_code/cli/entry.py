@@ -49,20 +49,3 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def import_lean(module: str, without: str) -> None:
-    """Import a library as if an optional one that it would load, to no use here, were missing."""
-    if without in sys.modules:
-        return
-    sys.modules[without] = None  # type: ignore[assignment]
-    try:
-        __import__(module)
-    finally:
-        del sys.modules[without]
-
-
-def import_for_print_mode() -> None:
-    """Skip two imports, a tenth of start-up. TLS is libcurl's, and the MCP SDK has its own."""
-    import_lean("msgspec", without="typing_extensions")
-    import_lean("asyncio", without="ssl")

@@ -5,8 +5,9 @@ import os
 from typing import NoReturn
 
 from wave_code import __version__
-from wave_code.cli.entry import import_for_print_mode, importing, launch
+from wave_code.cli.entry import importing, launch
 from wave_code.cli.flags import Parser, add_bounds, flag_name, working_directory
+from wave_code.cli.lean_imports import import_for_print_mode
 from wave_code.protocol.errors import UsageError
 
 

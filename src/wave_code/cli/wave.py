@@ -3,11 +3,10 @@
 import argparse
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wave_code import __version__
-from wave_code.cli.entry import import_for_print_mode, importing
+from wave_code.cli.entry import importing
 from wave_code.cli.flags import (
     Parser,
     add_session_flags,
@@ -17,6 +16,7 @@ from wave_code.cli.flags import (
     session_options,
     share_out_words,
 )
+from wave_code.cli.lean_imports import import_for_print_mode
 from wave_code.cli.main import SUBCOMMANDS
 from wave_code.protocol.errors import UsageError
 
@@ -69,7 +69,7 @@ def parser() -> Parser:
     add("--quiet", action="store_true", help="the same as -p --final-message-only")
     add("--show-stats", action="store_true", help="end with the time, tokens and cost")
     add("--verbose", action="store_true", help="also show each tool's output on stderr")
-    add("--account", type=Path, metavar="FILE", help="save the account of the run, as JSON")
+    add("--account", metavar="FILE", help="save the account of the run, as JSON")
     add("--tempfail", action="store_true", help="exit 75 after a failure that may pass")
     add_unattended_flags(parser)
 
@@ -173,6 +173,8 @@ def _print(args: argparse.Namespace, options: "Options", prompt: str) -> int:
     if args.restore == "":
         raise UsageError("In print mode --restore needs an id. `wave -p -r` lists them.")
     with importing():
+        from pathlib import Path
+
         from msgspec.structs import replace
 
         from wave_code.headless.print_mode import PrintMode, Stdin, run
@@ -187,8 +189,9 @@ def _print(args: argparse.Namespace, options: "Options", prompt: str) -> int:
         stdin = "unread"
     else:
         stdin = "if-expected" if prompt else "wait"
-    if args.account and not os.access(args.account.parent, os.W_OK):
-        raise UsageError(f"--account: cannot write in the folder {args.account.parent}.")
+    account = None if args.account is None else Path(args.account)
+    if account and not os.access(account.parent, os.W_OK):
+        raise UsageError(f"--account: cannot write in the folder {account.parent}.")
     mode = PrintMode(
         prompt=prompt,
         stdin=stdin,
@@ -197,7 +200,7 @@ def _print(args: argparse.Namespace, options: "Options", prompt: str) -> int:
         show_stats=args.show_stats,
         quiet=args.quiet,
         verbose=args.verbose,
-        account_file=args.account,
+        account_file=account,
         continue_with=tuple(_flags_to_repeat(args)),
         timeout=args.timeout,
         tempfail=args.tempfail,

@@ -1,6 +1,5 @@
 """Print mode: run the prompts, wait until the session is idle, and say how it went."""
 
-import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -87,7 +86,7 @@ class _Run:
             raise UsageError('There is no prompt. Give one, as in wave -p "…", or pipe it in.')
         self._out.on_failure = signals.cancel
         try:
-            asyncio.run(signals.guard(self._work()))
+            signals.run(self._work())
         except Exception as error:
             self._fail(error)
         if signals.received:

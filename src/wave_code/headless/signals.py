@@ -16,8 +16,13 @@ class Signals:
         self._since = 0.0
         self._task: asyncio.Task[None] | None = None
 
-    async def guard(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run `work` to its end, or until a signal or `cancel` ends it."""
+    def run(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work` on a new event loop, to its end or until a signal or `cancel` ends it."""
+        # `asyncio.run` would set a handler of its own, and replacing that one imports `inspect`.
+        with asyncio.Runner() as runner:
+            runner.get_loop().run_until_complete(self._guard(work))
+
+    async def _guard(self, work: Coroutine[Any, Any, None]) -> None:
         self._task = asyncio.create_task(work)
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             number = getattr(signal, name, None)

@@ -1,6 +1,5 @@
 """A saved workflow, run with no main agent and nobody to ask."""
 
-import asyncio
 import uuid
 from pathlib import Path
 from typing import Any
@@ -45,7 +44,7 @@ def run_workflow(
 
     result = Result()
     unattended = UnattendedRun(options, result, Printer(out, result).event, timeout)
-    asyncio.run(signals.guard(unattended.execute(work)))
+    signals.run(unattended.execute(work))
     if signals.received:
         warn(f"Error: {signals.reason}")
         return 128 + signals.received

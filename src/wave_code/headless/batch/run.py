@@ -69,7 +69,7 @@ def run_batch(
                     await cancel(*workers)
 
         try:
-            asyncio.run(signals.guard(work()))
+            signals.run(work())
         finally:
             progress.finish()
     if signals.received:
