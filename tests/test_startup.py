@@ -1,6 +1,8 @@
 """Start-up is mostly imports, so each entry point may load only what it needs."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import trustme
@@ -33,6 +35,63 @@ def test_a_plain_prompt_loads_no_heavy_library(wave, kimi, model, project):
         modules = loaded(command, *args)
         assert "pycurl" in modules
         assert not modules & {"json", "_ssl", "tempfile", "shutil", "wave_code.tui", *HEAVY}
+
+
+def test_a_tool_loads_at_its_first_call(wave, model, project):
+    (project / "a.txt").write_text("hello")
+    model.script(says("Done."))
+    modules = loaded(wave, "-p", "hi")
+    assert {"Read", "Bash", "Edit"} <= set(model.requests[0].tools)
+    assert not modules & {"wave_code.tools", "wave_code.core.dispatch", "inspect"}
+    model.script(calls("Read", file_path="a.txt"), says("Done."))
+    modules = loaded(wave, "-p", "hi")
+    assert "hello" in model.requests[-1].last
+    assert "wave_code.tools.file_access" in modules
+    assert "wave_code.tools.shell_run" not in modules
+
+
+USES_WHAT_WAS_POSTPONED = """
+from wave_code.cli.lean_imports import import_for_print_mode
+import_for_print_mode()
+import asyncio, dataclasses, logging, msgspec, sys, urllib.parse
+
+assert "inspect" not in sys.modules
+
+class Point(msgspec.Struct):
+    "A place."
+    x: int
+
+@dataclasses.dataclass
+class Pair:
+    x: int
+
+class Odd:
+    def __await__(self):
+        yield (n for n in ())
+
+async def main():
+    server = await asyncio.start_server(lambda reader, writer: None, "127.0.0.1", 0)
+    address = server.sockets[0].getsockname()
+    await asyncio.open_connection(*address, happy_eyeballs_delay=1)
+    try:
+        await Odd()
+    except RuntimeError:
+        logging.exception("logged")
+
+asyncio.run(main(), debug=True)
+print(msgspec.json.schema(Point)["$defs"]["Point"]["description"], Pair.__doc__)
+print(urllib.parse.urlsplit("http://[::1]/").hostname)
+import inspect, ssl
+print(type(inspect).__name__)
+"""
+
+
+def test_the_libraries_still_have_what_print_mode_postponed():
+    argv = [sys.executable, "-c", USES_WHAT_WAS_POSTPONED]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["A place. Pair(x: int)", "::1", "module"], done.stderr
+    assert "Traceback" in done.stderr
+    assert "yield was used instead of yield from" in done.stderr
 
 
 @pytest.mark.parametrize(

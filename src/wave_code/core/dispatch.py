@@ -51,8 +51,6 @@ MAX_CONCURRENT = 16
 
 def label_calls(agent: Agent, reply: AssistantMessage) -> AssistantMessage:
     """Return the reply with each call labelled by its tool."""
-    if not reply.calls:
-        return reply
     calls = (_labelled(call, _find(agent.resources.tools, call.name)) for call in reply.calls)
     return replace(reply, calls=tuple(calls))
 

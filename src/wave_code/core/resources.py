@@ -1,6 +1,7 @@
 """All that a session takes from settings and extensions. Reloading makes new resources."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 from wave_code.config.load import Config
 from wave_code.core.tool import Output, Tool, ToolContext
 from wave_code.permissions.policy import Policy
+from wave_code.prompts import prompt
 from wave_code.protocol.commands import Command
 from wave_code.protocol.hooks import Hooks
 from wave_code.protocol.model import Model
@@ -24,6 +26,31 @@ class AgentType(Struct, frozen=True, kw_only=True):
     model: str = "inherit"  # a name, or a role such as `fastModel`
     read_only: bool = False
     source: str = "built-in"
+
+
+_READING = ("Read", "Glob", "Grep", "Bash", "LSP", "ToolSearch", "CallTool")
+AGENT_TYPES = (
+    AgentType(
+        name="general-purpose",
+        description="Multi-step work, with all tools",
+        system=partial(prompt, "agent-general"),
+    ),
+    AgentType(
+        name="Explore",
+        description="Finds code and answers questions about it; read-only",
+        system=partial(prompt, "agent-explore"),
+        tools=_READING,
+        model="fastModel",
+        read_only=True,
+    ),
+    AgentType(
+        name="Plan",
+        description="Designs a change; read-only",
+        system=partial(prompt, "agent-plan"),
+        tools=_READING,
+        read_only=True,
+    ),
+)
 
 
 class ToolServers(Protocol):

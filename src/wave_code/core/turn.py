@@ -3,9 +3,7 @@
 import asyncio
 
 from wave_code.core.agent import Agent
-from wave_code.core.dispatch import label_calls, run_calls
 from wave_code.core.repeats import Repeats
-from wave_code.permissions.learning import learn_from_output
 from wave_code.protocol.entries import Spent
 from wave_code.protocol.errors import LimitError, ModelError
 from wave_code.protocol.events import Notice, Retrying, TextDelta
@@ -42,6 +40,8 @@ async def run_turn(agent: Agent) -> str:
             reply = await _step(agent)
             cuts = cuts + 1 if reply.stop in ("length", "pause") and not _runs(reply) else 0
             if _runs(reply):
+                from wave_code.core.dispatch import run_calls
+
                 results = await run_calls(agent, reply)
                 if warning := repeats.check(reply.calls, results):
                     agent.record(reminder(warning))
@@ -72,6 +72,8 @@ async def _learn_from_jobs(agent: Agent) -> None:
     """Learn the secrets in the jobs' waiting notices. More of them may arrive meanwhile."""
     learnt = ""
     while (text := "".join(notice.text for notice in agent.inbox.notices)) != learnt:
+        from wave_code.permissions.learning import learn_from_output
+
         await learn_from_output(agent.config, agent.policy, text, opaque=True)
         learnt = text
 
@@ -136,7 +138,11 @@ async def _call(agent: Agent, prompt: Prompt) -> AssistantMessage:
         agent.shared.count(reply.usage)
     if not reply.usage.total:  # some servers do not count, and --max-tokens must still hold
         agent.shared.tokens_spent += prompt.tokens + message_tokens(reply)
-    agent.record(reply := label_calls(agent, reply))
+    if reply.calls:
+        from wave_code.core.dispatch import label_calls
+
+        reply = label_calls(agent, reply)
+    agent.record(reply)
     if agent.options.max_cost is not None and reply.usage.cost is None and reply.calls:
         raise LimitError("The server did not count the tokens, so --max-cost cannot be kept.")
     return reply

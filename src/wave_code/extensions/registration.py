@@ -2,30 +2,36 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from wave_code.config.load import Config
 from wave_code.core.resources import Resources
 from wave_code.core.session import Session
+from wave_code.core.tool import Tool
 from wave_code.extensions.skills.definition import Definition
 from wave_code.extensions.skills.discovery import Catalog
-from wave_code.extensions.skills.skill_tool import SkillTool, as_command, listing
+from wave_code.extensions.skills.skill_tool import as_command, listing
 from wave_code.protocol.hooks import Hooks
 
 if TYPE_CHECKING:
     from wave_code.extensions.plugins.plugin import Plugin
 
 
-def install(session: Session, resources: Resources, plugins: Sequence["Plugin"]) -> list[str]:
+def install(
+    session: Session,
+    resources: Resources,
+    plugins: Sequence["Plugin"],
+    skill_tool: Callable[[dict[str, Definition]], Tool[Any]],
+) -> list[str]:
     """Add the extensions, after the built-in tools. Return what is wrong, with file and cause."""
     catalog = Catalog.of(resources, plugins)
     problems = catalog.problems
     skills = {one.name: one for one in catalog.callables if one.for_model}
     listed = [one for one in skills.values() if one.kind == "skill"]
-    resources.tools["Skill"] = SkillTool(session, skills)
+    resources.tools["Skill"] = skill_tool(skills)
     resources.reminders["tool Skill"] = listing(listed, resources.policy)
     line = asyncio.Lock()
     resources.commands |= {

@@ -15,8 +15,6 @@ from wave_code.config.options import Options
 from wave_code.core.situation import Checkout
 from wave_code.core.tool import Output, Tool, ToolContext
 from wave_code.core.workspace import Workspace
-from wave_code.extensions.plugins.loading import load_plugins
-from wave_code.extensions.registration import load_hooks
 from wave_code.net.http import Http
 from wave_code.protocol import events, messages
 from wave_code.protocol.access import Access, Acts, Fetches, Internal, Mode, Reads, Runs, Writes
@@ -24,7 +22,6 @@ from wave_code.protocol.errors import ConfigError, ModelError, SessionError, Too
 from wave_code.protocol.events import Notice
 from wave_code.protocol.requests import Answer, Request
 from wave_code.providers.connect import preconnect
-from wave_code.sdk.loader import ResourceLoader, fetch_managed
 from wave_code.sdk.session import Approver, Session, TurnError
 from wave_code.sdk.tracing import Trace
 from wave_code.store.log import SessionLog
@@ -83,8 +80,11 @@ async def open_session(
     async with AsyncExitStack() as resources:
         config = load_config(options, Path(options.cwd))
         http = http or await resources.enter_async_context(aclosing(Http(config.env)))
-        if await fetch_managed(config, http):
-            config = config.reload()
+        if config.login is not None:
+            from wave_code.auth.sso import refresh_managed
+
+            if await refresh_managed(config, http):
+                config = config.reload()
         is_new = options.resume is None and not options.latest  # or it may have its own model
         if prompt_follows and is_new:
             preconnect(config, http)
@@ -99,14 +99,18 @@ async def open_session(
         root = home_of(log, config.root)
         if root and root != config.root:
             config = _moved(config, root)
+        checkout = None
+        if prompt_follows and is_new:
+            checkout = await resources.enter_async_context(aclosing(Checkout(config)))
+            await asyncio.sleep(0)  # git starts now, and runs while the session's parts load
+        from wave_code.sdk.loader import ResourceLoader
+
         loader = await resources.enter_async_context(aclosing(ResourceLoader(config, http, tools)))
         session = Session(config.options, log, loader, Trace(config), approve=approve)
+        session.checkout = checkout
         if root is None:
             where = log.conversation.workdir
             session.publish(Notice(f"This session began in {where}; it continues here.", "warning"))
-        if prompt_follows and is_new:
-            session.checkout = await resources.enter_async_context(aclosing(Checkout(config)))
-            await asyncio.sleep(0)  # git starts now, and runs while the session opens
         await session.start()
         resources.push_async_callback(session.close)
         for text in recovered:
@@ -175,6 +179,8 @@ def _moved(config: Config, root: Path) -> Config:
 
 async def _open_in_worktree(config: Config) -> tuple[Config, SessionLog, str]:
     """Open the session in a worktree. Also return what the user and the model must know of it."""
+    from wave_code.extensions.plugins.loading import load_plugins
+    from wave_code.extensions.registration import load_hooks
     from wave_code.worktrees.lifecycle import create_worktree, leave_worktree
 
     hooks = load_hooks(config, load_plugins(config)[0])

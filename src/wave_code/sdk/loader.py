@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from wave_code.config.load import Config, load_config
 from wave_code.config.models import model_name, resolve_model
 from wave_code.config.options import Options
 from wave_code.core.context import SessionContext
-from wave_code.core.resources import Resources
+from wave_code.core.resources import AGENT_TYPES, Resources
 from wave_code.core.session import Session
 from wave_code.core.tool import Tool
 from wave_code.extensions.instructions import load_instructions
@@ -39,25 +39,14 @@ from wave_code.protocol.hooks import Hooks
 from wave_code.protocol.messages import UserMessage
 from wave_code.protocol.model import ModelEvent, Prompt
 from wave_code.providers.connect import connect
+from wave_code.sdk.tool_catalog import ListedTool, listed
 from wave_code.store.log import SessionLog
 from wave_code.system.cancellation import cancel
 from wave_code.system.paths import project_root, shorten
-from wave_code.tools.agent_tool import AGENT_TYPES, AgentTool, TaskStop
-from wave_code.tools.bash import Bash, CommandRunner
-from wave_code.tools.deferred import stand_ins
-from wave_code.tools.edit import Edit
-from wave_code.tools.notebook_edit import NotebookEdit
-from wave_code.tools.plan import EnterPlanMode, ExitPlanMode
-from wave_code.tools.question import AskUserQuestion
-from wave_code.tools.read import Read
-from wave_code.tools.search.glob import Glob
-from wave_code.tools.search.grep import Grep
-from wave_code.tools.tasks import TaskCreate, TaskGet, TaskList, TaskUpdate
-from wave_code.tools.web.fetch import WebFetch
-from wave_code.tools.worktree import EnterWorktree, ExitWorktree
-from wave_code.tools.write import Write
-from wave_code.workflows.workflow_tool import Workflow
 from wave_code.worktrees.locks import WorktreeLock
+
+if TYPE_CHECKING:
+    from wave_code.tools.bash import CommandRunner
 
 CORE_TOOLS = ("Read", "Write", "Edit", "Bash")  # all that a small local model is given
 
@@ -69,7 +58,7 @@ class ResourceLoader:
         self._config, self._http, self._custom_tools = config, http, custom_tools
         self._opening = True
         self._announced: set[str] = set()
-        self._commands = CommandRunner(publish_ports=not config.options.unattended)
+        self._commands: CommandRunner | None = None
         self._language_servers = LanguageServers()
         self._servers, self._worktree_lock = McpServers(), WorktreeLock()
         self._updates: list[asyncio.Task[None]] = []
@@ -83,7 +72,8 @@ class ResourceLoader:
                 self._servers,
                 self._worktree_lock,
             ):
-                each.push_async_callback(part.aclose)
+                if part is not None:
+                    each.push_async_callback(part.aclose)
 
     async def __call__(self, session: Session) -> Resources:
         if self._opening:
@@ -102,7 +92,7 @@ class ResourceLoader:
             stale=self._stale,
             policy=policy,
             connect=partial(connect, config, self._http),
-            shell=self._commands.run_for_user,
+            shell=lambda command, context: self._runner().run_for_user(command, context),
             system=config.options.system_prompt or prompt("system-small" if small else "system"),
             read_instructions=lambda: load_instructions(config, readable(policy)).text,
             rules_for=instructions.rules_for,
@@ -116,12 +106,16 @@ class ResourceLoader:
             },
         )
         plugins, problems = load_plugins(config)
-        problems += install(session, resources, plugins)
+        skill_tool = partial(listed, "extensions.skills.skill_tool.SkillTool", session)
+        problems += install(session, resources, plugins, skill_tool)
+        for kind in resources.agent_types.values():
+            resources.tools["Agent"].description += f"\n- {kind.name}: {kind.description}"
         problems += await self._language_servers.install(resources, plugins, session.publish)
         wanted = config.options.only_tools
         problems += _narrow(resources, CORE_TOOLS if small and wanted is None else wanted)
         resources.tools |= {tool.name: tool for tool in self._custom_tools}
-        resources.tools |= {tool.name: tool for tool in stand_ins(resources.tools)}
+        for name in ("ToolSearch", "CallTool"):
+            resources.tools[name] = listed(f"tools.deferred.{name}", resources.tools)
         problems += await self._servers.install(session, resources, plugins)
 
         if language := config.options.language or config.settings.language:
@@ -153,31 +147,51 @@ class ResourceLoader:
     def _tools(self, session: Session, config: Config, policy: Policy) -> list[Tool[Any]]:
         agent, shared = session.agent, session.agent.shared
         has_fast_model = model_name(config, "fastModel") != model_name(config)
-        rarely_used: list[Tool[Any]] = [
-            NotebookEdit(),
-            Workflow(agent),
-            TaskGet(agent),
-            TaskList(agent),
-            EnterPlanMode(shared),
-            EnterWorktree(session),
-            ExitWorktree(session),
+        diagnose = self._language_servers.diagnose
+        fast_digest = partial(digest, shared) if has_fast_model else None
+        bash = "tools.bash.SandboxedBash" if policy.sandbox else "tools.bash.Bash"
+        question = listed("tools.question.AskUserQuestion", shared)
+        question.deferred = config.options.unattended is not None
+        rarely_used = [
+            listed("tools.notebook_edit.NotebookEdit"),
+            listed("workflows.workflow_tool.Workflow", agent),
+            listed("tools.tasks.TaskGet", agent),
+            listed("tools.tasks.TaskList", agent),
+            listed("tools.plan.EnterPlanMode", shared),
+            listed("tools.worktree.EnterWorktree", session),
+            listed("tools.worktree.ExitWorktree", session),
         ]
         for tool in rarely_used:
             tool.deferred = True
-        diagnose = self._language_servers.diagnose
-        bash = Bash(self._commands, sandboxed=policy.sandbox)
-        question = AskUserQuestion(shared)
-        question.deferred = config.options.unattended is not None
         return [
-            *(Read(), Write(diagnose), Edit(diagnose), bash, Glob(), Grep()),
-            WebFetch(self._http.request, partial(digest, shared) if has_fast_model else None),
-            *(AgentTool(agent), TaskStop(), TaskCreate(agent), TaskUpdate(agent)),
-            *(question, ExitPlanMode(shared)),
+            listed("tools.read.Read"),
+            listed("tools.write.Write", diagnose),
+            listed("tools.edit.Edit", diagnose),
+            ListedTool(bash, lambda kind: kind(self._runner())),
+            listed("tools.search.glob.Glob"),
+            listed("tools.search.grep.Grep"),
+            listed("tools.web.fetch.WebFetch", self._http.request, fast_digest),
+            listed("tools.agent_tool.AgentTool", agent),
+            listed("tools.agent_tool.TaskStop"),
+            listed("tools.tasks.TaskCreate", agent),
+            listed("tools.tasks.TaskUpdate", agent),
+            question,
+            listed("tools.plan.ExitPlanMode", shared),
             *rarely_used,
         ]
 
+    def _runner(self) -> "CommandRunner":
+        from wave_code.tools.bash import CommandRunner
+
+        if self._commands is None:
+            self._commands = CommandRunner(publish_ports=not self._config.options.unattended)
+        return self._commands
+
     async def _stale(self) -> bool:
-        await fetch_managed(self._config, self._http, max_age=3600)
+        if self._config.login is not None:
+            from wave_code.auth.sso import refresh_managed
+
+            await refresh_managed(self._config, self._http, max_age=3600)
         return self._config.stale()
 
     async def _update_plugins(self, session: Session) -> None:
@@ -195,15 +209,6 @@ class ResourceLoader:
             if problem not in self._announced:
                 session.publish(Notice(problem, "warning"))
         self._announced = set(problems)
-
-
-async def fetch_managed(config: Config, http: Http, max_age: float = 0) -> bool:
-    """Fetch the settings that the SSO server manages, and tell whether they have changed."""
-    if config.login is None:
-        return False
-    from wave_code.auth.sso import refresh_managed
-
-    return await refresh_managed(config, http, max_age)
 
 
 async def digest(shared: SessionContext, question: str, page: str) -> str:

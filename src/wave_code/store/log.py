@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -21,16 +22,18 @@ from wave_code.system.files import write_private
 from wave_code.system.locks import open_private, try_lock
 from wave_code.system.paths import git_branch, private_dir, project_dir
 
-_decoder = msgspec.json.Decoder(Entry)
+
+@cache
+def _decoder() -> msgspec.json.Decoder[Entry]:
+    return msgspec.json.Decoder(Entry)
 
 
 def parse_entry(line: bytes) -> Entry | None:
     """Parse one line of a log. Return None if it is damaged."""
     try:
-        entry: Entry = _decoder.decode(line)
+        return _decoder().decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-    return entry
 
 
 def read_entries(path: Path) -> Iterator[Entry]:

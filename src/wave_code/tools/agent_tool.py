@@ -1,64 +1,32 @@
 """Delegating to subagents, and stopping background jobs."""
 
-from functools import cached_property, partial
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.core.agent import Agent
 from wave_code.core.jobs import Outcome
-from wave_code.core.resources import AgentType
 from wave_code.core.subagents import AgentArgs, Subagent, agent_type
 from wave_code.core.tool import Output, Tool, ToolContext
 from wave_code.core.workspace import Workspace
-from wave_code.prompts import prompt
 from wave_code.protocol.access import Access, Internal
 from wave_code.protocol.events import JobInfo
 from wave_code.protocol.text import plural
 
-_READING = ("Read", "Glob", "Grep", "Bash", "LSP", "ToolSearch", "CallTool")
-AGENT_TYPES = (
-    AgentType(
-        name="general-purpose",
-        description="Multi-step work, with all tools",
-        system=partial(prompt, "agent-general"),
-    ),
-    AgentType(
-        name="Explore",
-        description="Finds code and answers questions about it; read-only",
-        system=partial(prompt, "agent-explore"),
-        tools=_READING,
-        model="fastModel",
-        read_only=True,
-    ),
-    AgentType(
-        name="Plan",
-        description="Designs a change; read-only",
-        system=partial(prompt, "agent-plan"),
-        tools=_READING,
-        read_only=True,
-    ),
-)
-
 
 class AgentTool(Tool[AgentArgs]):
     name = "Agent"
+    description = (  # the loader adds the kinds of subagent
+        "Hand a self-contained task to a subagent and get its report: for wide searches and "
+        "independent work, not for one lookup. It sees only `prompt`, so say everything. "
+        "`description` is 3-5 words. Calls in one reply run side by side; one in the "
+        "background notifies you when it ends. subagent_type:"
+    )
     main_only = keeps_result = True
     args_type = AgentArgs
     concurrent = may_background = True
 
     def __init__(self, parent: Agent) -> None:
         self._parent = parent
-
-    @cached_property
-    def description(self) -> str:  # type: ignore[override]
-        kinds = self._parent.resources.agent_types.values()
-        return (
-            "Hand a self-contained task to a subagent and get its report: for wide searches and "
-            "independent work, not for one lookup. It sees only `prompt`, so say everything. "
-            "`description` is 3-5 words. Calls in one reply run side by side; one in the "
-            "background notifies you when it ends. subagent_type:"
-        ) + "".join(f"\n- {kind.name}: {kind.description}" for kind in kinds)
 
     def access(self, args: AgentArgs, workspace: Workspace) -> Access:
         return Internal(agent_type(self._parent, args.subagent_type).name)

@@ -1,7 +1,8 @@
-"""The Bash tool. It loads at every start, so what runs a command loads with the first one."""
+"""The Bash tool, and the runner that owns a session's commands."""
 
 import os
 import re
+import shlex
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,11 +13,11 @@ from wave_code.core.tool import Output, Tool, ToolContext
 from wave_code.core.workspace import Workspace
 from wave_code.protocol.access import Access, Runs
 from wave_code.protocol.errors import ToolError
+from wave_code.system.processes import ProcessFamily
+from wave_code.tools.shell_run import ShellRun
 
 if TYPE_CHECKING:
     from wave_code.sandbox.session import Sandbox
-    from wave_code.system.processes import ProcessFamily
-    from wave_code.tools.shell_run import ShellRun
 
 COMMAND_LIMIT = 128_000  # bytes; Linux allows little more in one argument or variable
 DEFAULT_SECONDS, MAX_SECONDS = 120, 600
@@ -41,8 +42,6 @@ class SandboxedBashArgs(BashArgs, frozen=True, rename={"outside": "dangerouslyDi
 
 
 class Bash(Tool[BashArgs]):
-    """Runs the model's commands. Only a `sandboxed` one offers the way out of the sandbox."""
-
     name = "Bash"
     description = (
         "Run a Bash command. The directory carries over between calls; variables do not. "
@@ -50,11 +49,11 @@ class Bash(Tool[BashArgs]):
         "Long output is cut in the middle and saved to a file. "
         "For reading, editing and searching files, prefer the file tools."
     )
+    args_type: type[BashArgs] = BashArgs
     output_limit = None
     may_background = True
 
-    def __init__(self, runner: "CommandRunner | None" = None, *, sandboxed: bool = False) -> None:
-        self.args_type = SandboxedBashArgs if sandboxed else BashArgs
+    def __init__(self, runner: "CommandRunner | None" = None) -> None:
         self._runner = runner or CommandRunner()
 
     def parse(self, arguments: dict[str, Any]) -> BashArgs:
@@ -80,6 +79,12 @@ class Bash(Tool[BashArgs]):
         await self._runner.aclose()
 
 
+class SandboxedBash(Bash):
+    """Also offers the way out of the sandbox."""
+
+    args_type = SandboxedBashArgs
+
+
 def _asks_to_leave(args: BashArgs) -> bool:
     return isinstance(args, SandboxedBashArgs) and args.outside
 
@@ -88,8 +93,6 @@ def _access(args: BashArgs, workspace: Workspace, *, unsaved: bool = False) -> R
     outside, folder = _asks_to_leave(args), _start_folder(args, workspace)
     if folder == workspace.cwd or folder.is_relative_to(workspace.root):
         return Runs(args.command, folder, outside, unsaved)
-    import shlex
-
     # A rule for a command does not allow it everywhere, so going there is judged too.
     return Runs(f"cd {shlex.quote(str(folder))} && {args.command}", workspace.cwd, outside, unsaved)
 
@@ -144,10 +147,7 @@ class CommandRunner:
         with self._sandbox.new_paths.excused():
             return await run.in_foreground(label)
 
-    def _prepare(self, args: BashArgs, ctx: ToolContext, *, for_user: bool) -> "ShellRun":
-        from wave_code.system.processes import ProcessFamily
-        from wave_code.tools.shell_run import ShellRun
-
+    def _prepare(self, args: BashArgs, ctx: ToolContext, *, for_user: bool) -> ShellRun:
         _check(args.command)
         if not args.workdir:
             _require_directory(ctx.workspace)

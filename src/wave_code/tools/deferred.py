@@ -22,11 +22,6 @@ from wave_code.protocol.text import call_input, json_line, json_text
 SHOWN = 5
 
 
-def stand_ins(tools: Mapping[str, Tool[Any]]) -> list[Tool[Any]]:
-    """Return the two tools for a session's table of tools, which may still change."""
-    return [ToolSearch(tools), CallTool(tools)]
-
-
 class SearchArgs(Struct, frozen=True):
     query: Annotated[str, Meta(description="Tool names, or keywords")]
 
