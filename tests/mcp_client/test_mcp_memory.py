@@ -5,14 +5,14 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
-import pytest
 from starlette.responses import Response
 
 from mcp_client.helpers import flag, notices, offered, pids, plain, reached, serving, states, use
 from mcp_client.sdk_server import build
 from support.model import says
-from support.processes import alive
+from support.processes import alive, until
 from support.sessions import turn
 from wave_code.extensions.mcp import hub, server
 from wave_code.protocol.views import as_text
@@ -22,8 +22,15 @@ def changeable(project, **plan):
     """Return an entry that stays the same while its server's plan changes."""
     entry = plain(**plan)
     (project / "plan").write_text(json.dumps(plan))
-    script = '[ -e plan ] || { echo no plan >&2; exit 3; }; exec "$0" "$@" "$(cat plan)"'
+    script = "[ -e plan ] || { echo no plan | tee failed >&2; exit 3; }; "
+    script += 'exec "$0" "$@" "$(cat plan)"'
     return {"db": {"command": "sh", "args": ["-c", script, entry["command"], *entry["args"][:3]]}}
+
+
+async def end_once_started(session):
+    db = hub.hub_of(session).servers["db"]
+    await asyncio.to_thread(until, lambda: db.is_in_doubt or not db.is_remembered)
+    await hub.hub_of(session).confirm()
 
 
 def test_the_second_run_sends_the_same_request_without_the_sdk(wave, model):
@@ -132,23 +139,36 @@ async def test_an_old_damaged_or_outdated_memory_is_not_used(connected, project,
             assert states(session) == {"db": "connected"}
 
 
-@pytest.mark.parametrize("head_start", [None, 0])
 async def test_a_failure_is_reported_though_the_run_never_needed_the_server(
-    connected, project, monkeypatch, head_start
+    connected, project, monkeypatch
 ):
     async with connected(servers := changeable(project)):
         pass
-    monkeypatch.setattr(server, "HEAD_START_SECONDS", head_start)
+    monkeypatch.setattr(server, "HEAD_START_SECONDS", 0)
     monkeypatch.setattr(server, "load_sdk", asyncio.Event().wait)
     monkeypatch.setattr(hub, "CONFIRM_SECONDS", 60)
     async with connected(servers) as session:
-        await hub.hub_of(session).confirm()
+        await end_once_started(session)
         assert notices(session) == ""
     (project / "plan").unlink()
     async with connected(servers) as session:
-        await hub.hub_of(session).confirm()
+        await end_once_started(session)
         assert "exited with code 3. no plan" in notices(session)
     assert not any(map(alive, pids(project)))
+
+
+async def test_a_run_that_ends_at_once_starts_no_program_that_worked_lately(
+    connected, project, monkeypatch
+):
+    async with connected(servers := changeable(project)):
+        pass
+    started = pids(project)
+    monkeypatch.setattr(server, "HEAD_START_SECONDS", None)
+    async with connected(servers) as session:
+        await hub.hub_of(session).confirm()
+        assert notices(session) == ""
+    assert len(started) == 1
+    assert pids(project) == started
 
 
 async def test_the_end_of_a_run_waits_only_briefly_for_a_silent_server(
@@ -158,7 +178,7 @@ async def test_the_end_of_a_run_waits_only_briefly_for_a_silent_server(
         pass
     monkeypatch.setattr(hub, "CONFIRM_SECONDS", 0.05)
     async with connected(changeable(project, gate="never")) as session:
-        await hub.hub_of(session).confirm()
+        await end_once_started(session)
         assert "db had not answered" in notices(session)
 
 
@@ -181,7 +201,13 @@ async def test_a_remote_server_that_now_refuses_is_reported(connected, monkeypat
 
 def test_print_mode_reports_a_remembered_server_that_now_fails(wave, model, project):
     arguments = ["-p", "hi", "--mcp-config", flag(**changeable(project))]
-    model.script(says("Done."), says("Done."))
+    model.script(says("Done."), says(has_failed := threading.Event(), "Done."))
     wave(*arguments)
     (project / "plan").unlink()
+
+    def answer_after_the_failure():
+        until((project / "failed").exists)
+        has_failed.set()
+
+    threading.Thread(target=answer_after_the_failure).start()
     assert "MCP server db: It exited with code 3. no plan" in wave(*arguments).stderr

@@ -13,6 +13,7 @@ def launch(command: Callable[[list[str]], int]) -> NoReturn:
     from wave_code.system.conceal import conceal_credentials
 
     conceal_credentials()
+    gc.set_threshold(10_000)  # at the usual 700, a short run collects a dozen times for nothing
     # A file opened in the place of a closed stream would be written to as that stream.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass

@@ -12,8 +12,8 @@ _LIBRARIES = ("pathlib", "msgspec", "asyncio", "pycurl")
 _MISSING = ("typing_extensions", "ssl")
 # The libraries import these at once, but use them only in a few functions.
 _POSTPONED = (
-    *("inspect", "ipaddress", "linecache", "textwrap", "traceback"),
-    *("msgspec.inspect", "asyncio.sslproto", "asyncio.staggered"),
+    *("array", "copy", "inspect", "ipaddress", "linecache", "ntpath", "textwrap", "traceback"),
+    *("msgspec.inspect", "msgspec.toml", "msgspec.yaml", "asyncio.sslproto", "asyncio.staggered"),
 )
 # asyncio also fetches these functions at once, and calls them only to report a fault.
 _FETCHED_EARLY = ("isgenerator", "extract_stack")

@@ -15,7 +15,6 @@ from wave_code.core.session import Session
 from wave_code.core.tool import Tool
 from wave_code.extensions.mcp.names import prefixes
 from wave_code.extensions.mcp.offers import Offer
-from wave_code.extensions.mcp.prompts import commands_of
 from wave_code.extensions.mcp.server import McpServer, ServerOwner, State
 from wave_code.extensions.mcp.server_config import DefinitionReader
 from wave_code.extensions.mcp.tools import tools_of
@@ -99,8 +98,8 @@ class McpHub(ServerOwner):
                 await server.settled()
 
     async def confirm(self) -> None:
-        """Report the remembered servers that fail, even if the run was too short to need them."""
-        servers = [server for server in self.servers.values() if server.is_remembered]
+        """Report the remembered servers that fail, even if the run did not need them."""
+        servers = [server for server in self.servers.values() if server.is_in_doubt]
         with suppress(TimeoutError):
             async with asyncio.timeout(CONFIRM_SECONDS):
                 await asyncio.gather(*(server.confirm() for server in servers))
@@ -175,9 +174,10 @@ class McpHub(ServerOwner):
             prefix, own = self._prefixes[name], self.tools(server)
             resources.policy = _with_aliases(resources.policy, self._other_names(name, own))
             tools |= {tool.name: tool for tool in own.values()}
-            commands |= {
-                command.name: command for command in commands_of(self._session, server, prefix)
-            }
+            if server.offer.prompts:
+                from wave_code.extensions.mcp.prompts import commands_of
+
+                commands |= {one.name: one for one in commands_of(self._session, server, prefix)}
             if names := [
                 tool.name for tool in own.values() if not hidden(resources.policy, tool.name)
             ]:

@@ -1,8 +1,8 @@
 """What a server offers, and the copy of that which lets the next session start without waiting."""
 
-import hashlib
 import os
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,11 +39,12 @@ class _Saved(Struct):
 
 
 class OfferCache:
-    """One server's last offer, under a digest of its definition. Losing it costs only time."""
+    """One server's last offer, under checksums of its definition. Losing it costs only time."""
 
     def __init__(self, definition: ServerDefinition, config: Config) -> None:
-        digest = hashlib.sha256(ascii(msgspec.structs.astuple(definition)).encode()).hexdigest()
-        self._path = config.data / "cache" / "mcp" / f"{digest[:32]}.json"
+        text = ascii(msgspec.structs.astuple(definition)).encode()
+        checksums = f"{zlib.crc32(text):08x}{zlib.adler32(text):08x}"  # hashlib is slow to load
+        self._path = config.data / "cache" / "mcp" / f"{checksums}.json"
         self._stamps = _stamps(definition, program_dirs(config.env | definition.env))
 
     def load(self) -> Offer | None:

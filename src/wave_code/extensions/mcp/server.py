@@ -82,6 +82,7 @@ class McpServer:
         self._cache = OfferCache(definition, config)
         self._needed = asyncio.Event()  # set once something waits for the connection
         self._ending = asyncio.Event()  # set once all that matters is whether the server works
+        self._has_tried = False  # to connect
         self.is_remembered = False  # `offer` is from an earlier session, and not yet confirmed
 
     @property
@@ -95,6 +96,14 @@ class McpServer:
         if self.offer.left_out:
             offered.append(f"without {', '.join(self.offer.left_out)} (Wave runs no MCP tasks)")
         return printable(", ".join(["connected", *offered]))
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the end of a run should wait to see that it works.
+
+        A program that worked lately and has not changed is not started only to be stopped.
+        """
+        return self.is_remembered and (self._has_tried or not self.definition.argv)
 
     def start(self, *, remembering: bool = False) -> None:
         """Connect in the background. With `remembering`, the last offer stands in meanwhile."""
@@ -154,6 +163,7 @@ class McpServer:
         if self.is_remembered:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._needed.wait(), HEAD_START_SECONDS)
+        self._has_tried = True
         while True:
             failure = await self._attempt()
             if self._task is not asyncio.current_task():

@@ -8,7 +8,6 @@ from wave_code.config.layers import Json
 from wave_code.core.tool import Output, Tool, ToolContext
 from wave_code.core.workspace import Workspace
 from wave_code.extensions.mcp.names import aliases
-from wave_code.extensions.mcp.results import resource_line, tool_output
 from wave_code.extensions.mcp.schemas import decoded
 from wave_code.extensions.mcp.server import McpServer
 from wave_code.protocol.access import Access, Acts
@@ -58,6 +57,8 @@ class McpTool(Tool[Json]):
         return Acts(read_only=_only_reads(self._listed))
 
     async def run(self, args: Json, ctx: ToolContext) -> Output:
+        from wave_code.extensions.mcp.results import tool_output
+
         server, name = self._server, self._listed["name"]
 
         async def call(link: "McpConnection") -> Json:
@@ -90,6 +91,8 @@ class ResourceTool(Tool[ResourceArgs]):
         return Acts(read_only=True)
 
     async def run(self, args: ResourceArgs, ctx: ToolContext) -> Output:
+        from wave_code.extensions.mcp.results import resource_line, tool_output
+
         server = self._server
         if args.uri:
             result = await server.ask(lambda link: link.read(args.uri), server.call_seconds)
