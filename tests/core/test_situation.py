@@ -4,8 +4,11 @@ import asyncio
 import os
 import threading
 
+import pytest
+
 from support.model import call, calls, calls_many, says
 from support.sessions import failure, next_event, turn
+from wave_code.core import situation
 from wave_code.protocol.events import CallDenied, JobsChanged, TextDelta
 from wave_code.protocol.messages import ToolResult
 
@@ -38,6 +41,52 @@ def test_the_status_runs_no_program_that_the_repository_configures(wave, model, 
     model.script(says("Hello."))
     wave("-p", "hi")
     assert "branch: main" in model.requests[0].text and not (project / "ran").exists()
+
+
+@pytest.fixture
+def gate(git, project, monkeypatch):
+    """Make the checkout count as large, and hold its status back until the gate is set."""
+    opened, done, describe = asyncio.Event(), threading.Event(), situation._describe_status
+
+    async def held_back(config, delay):
+        asyncio.current_task().add_done_callback(lambda task: done.set())
+        await opened.wait()
+        return await describe(config, 0)
+
+    monkeypatch.setattr(situation, "LARGE_INDEX_BYTES", -1)
+    monkeypatch.setattr(situation, "_describe_status", held_back)
+    (project / "mine.txt").touch()
+    return opened, done
+
+
+async def test_a_large_checkouts_status_follows_the_first_request(session, model, gate):
+    opened, done = gate
+    reply = calls("Read", file_path="mine.txt")
+    reply.pieces.insert(0, done)
+    model.script(reply, says("Done."))
+    async with session() as s:
+        await s.send("Look.")
+        opened.set()
+        await s.wait_idle()
+    first, second = model.requests
+    assert "branch: main" in first.text and "?? mine.txt" not in first.text
+    assert "?? mine.txt" in second.text
+    assert second.messages[: len(first.messages)] == first.messages
+
+
+async def test_a_late_status_never_shows_the_agents_own_changes(session, model, gate):
+    opened, done = gate
+    answer = says(may_answer := threading.Event(), "Done.")
+    model.script(calls("Write", file_path="its.txt", content=""), answer, says("Yes."))
+    async with session(mode="acceptEdits") as s:
+        await s.send("Write.")
+        await asyncio.to_thread(model.wait_for, 2)
+        opened.set()
+        await asyncio.to_thread(done.wait)
+        may_answer.set()
+        await s.wait_idle()
+        await turn(s, "Sure?")
+    assert "at the start" not in model.requests[-1].text
 
 
 async def test_a_rule_that_forbids_is_told_from_a_lack_of_approval(session, model):

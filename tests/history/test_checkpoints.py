@@ -477,14 +477,37 @@ async def test_the_store_is_private_and_outlives_the_users_repository(history, g
     assert stat.S_IMODE(history.store.path.stat().st_mode) == 0o700
 
 
-async def test_a_damaged_index_is_rebuilt(history):
+@pytest.mark.parametrize("part", ["*.scan", "*.shared/*"])
+@pytest.mark.parametrize("damage", ["overwritten", "emptied", "deleted"])
+async def test_a_damaged_index_is_rebuilt(history, part, damage):
     history.user("echo 0 > a")
     await history.turn("true")
-    [cache] = (history.store.path / "indexes").glob("*.scan")
-    cache.write_bytes(cache.read_bytes().replace(b"DIRC", b"JUNK"))
+    [file] = (history.store.path / "indexes").glob(part)
+    junk = file.read_bytes().replace(b"DIRC", b"JUNK")
+    file.write_bytes(junk if damage == "overwritten" else b"")
+    if damage == "deleted":
+        file.unlink()
     await history.turn("rm a")
     await history.rewind()
     assert (history.root / "a").read_text() == "0\n"
+
+
+async def test_a_small_change_leaves_the_large_part_of_the_index_alone(history, git):
+    def shared():
+        return list((history.store.path / "indexes").glob("*.shared/*"))
+
+    history.user("for n in $(seq 50); do echo $n > $n.txt; done")
+    git("add", ".")
+    await history.turn("true")
+    [first] = shared()
+    await history.turn("echo changed > 1.txt")
+    assert shared() == [first]
+    await history.turn("rm [2-4]*.txt; for n in $(seq 30); do echo new > new$n; done")
+    [second] = shared()
+    assert second != first
+    await history.rewind()
+    found = {path.name: path.read_text() for path in history.root.iterdir() if path.is_file()}
+    assert found == {f"{n}.txt": f"{n}\n" for n in range(1, 51)}
 
 
 async def test_a_deleted_store_is_named_and_later_turns_are_covered(history):

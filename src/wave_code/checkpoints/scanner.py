@@ -19,8 +19,9 @@ from wave_code.checkpoints.repositories import fingerprint, is_checkout, save_re
 from wave_code.checkpoints.scan_cache import ScanCache, scratch_folder
 from wave_code.checkpoints.snapshots import SnapshotStore, Tree, relative_name
 from wave_code.checkpoints.trees import blob_sizes
+from wave_code.system.cancellation import beside
 from wave_code.system.files import read_regular
-from wave_code.system.git import Git, GitError, GitMissingError, beside, nul_ended
+from wave_code.system.git import Git, GitError, GitMissingError, nul_ended
 from wave_code.system.paths import common_git_dir, home_dir, repo_root
 
 # How much one scan may add.
@@ -29,6 +30,8 @@ FOLDER_LIMIT = Amount(500_000_000, 50_000)
 HOME_LIMIT = Amount(20_000_000, 2_000)
 
 _STALE = ("diff-files", "--name-only", "--ignore-submodules", "-z")
+# Git rewrites only the small part of a split index. It names the large part by its checksum.
+_SPLIT_INDEX = ("core.splitIndex=true", "splitIndex.sharedIndexExpire=now", "index.skipHash=false")
 _MAX_RULES_BYTES = 10_000_000
 _FEW_FOLDERS = 100  # if more have changed, git lists the whole project
 _ATTEMPTS = 3  # a file can vanish while git reads it
@@ -63,9 +66,9 @@ class Scanner:
         """Save the folder as it is now. Raises `TooLargeError`, `GitError` or `OSError`."""
         await asyncio.to_thread(self._store.create)
         self._ignores_case = _ignores_case(self._root)
-        if self._ignores_case:
-            # Or else a file renamed from `a` to `A` would seem to be new, and be deleted.
-            self._git = self._git.using(GIT_CONFIG_PARAMETERS="'core.ignorecase=true'")
+        # Or else a file renamed from `a` to `A` would seem to be new, and be deleted.
+        settings = (f"core.ignorecase={self._ignores_case}", *_SPLIT_INDEX)
+        self._git = self._git.using(GIT_CONFIG_PARAMETERS=" ".join(f"'{it}'" for it in settings))
         for attempt in range(1, _ATTEMPTS):
             try:
                 return await self._attempt(new_files, from_nothing=False)
@@ -79,7 +82,11 @@ class Scanner:
         with scratch_folder(self._store) as scratch:
             # New objects wait in the scratch folder, so an interrupted scan leaves nothing behind.
             index = scratch / "index"
-            git = self._git.using(GIT_INDEX_FILE=index, GIT_OBJECT_DIRECTORY=scratch / "objects")
+            git = self._git.using(
+                GIT_DIR=scratch,
+                GIT_COMMON_DIR=self._store.path,
+                GIT_OBJECT_DIRECTORY=scratch / "objects",
+            )
             git = git.borrowing(self._store.path / "objects")
             last = None if from_nothing else await asyncio.to_thread(self._cache.check_out, index)
             data = os.fsencode(self._store.path.parent)
@@ -209,7 +216,9 @@ async def _compare_with_seed(
 
     async def ask_git() -> tuple[list[bytes], set[bytes]]:
         # On one core, because `untrusted_entries` takes longer and needs another.
-        return await git.names("-c", "core.preloadIndex=false", *_STALE), await _others(git)
+        found = await git.names("-c", "core.preloadIndex=false", *_STALE), await _others(git)
+        await git("update-index", "--split-index")
+        return found
 
     async with beside(ask_git()) as asking:
         doubted = await seeding.untrusted_entries(git, user_git, findings, written, stocked)

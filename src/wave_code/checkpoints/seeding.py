@@ -15,7 +15,8 @@ from pathlib import Path
 from wave_code.checkpoints.findings import Findings, change_time
 from wave_code.checkpoints.snapshots import CLOCK_TICK, SECOND
 from wave_code.system import coverage
-from wave_code.system.git import Git, GitError, beside
+from wave_code.system.cancellation import beside
+from wave_code.system.git import Git, GitError
 from wave_code.system.paths import common_git_dir, git_dir
 
 # Where each part stands in a line of `git ls-files -sv`.

@@ -1,6 +1,7 @@
 """What all the agents of one session share."""
 
 import asyncio
+import math
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +13,7 @@ from wave_code.config.secret_files import secret_files_under
 from wave_code.core.approvals import Approvals
 from wave_code.core.jobs import Jobs
 from wave_code.core.resources import Resources
+from wave_code.core.situation import Checkout
 from wave_code.protocol.access import Runs
 from wave_code.protocol.entries import Entry, Spent
 from wave_code.protocol.errors import LimitError, SessionError
@@ -46,6 +48,7 @@ class SessionContext:
         self._checkpoints: Checkpoints | None = None
         self._preparing: asyncio.Task[None] | None = None
         self._searching: asyncio.Task[None] | None = None
+        self._checkouts: list[Checkout] = []  # whose status may be yet to come
         self._has_written = False
 
     @property
@@ -89,6 +92,7 @@ class SessionContext:
         `path` is the file, if only one can change. `run` is the command, if there is one.
         """
         self._has_written = True
+        await self._stop_describing()  # a later status would show the agent's own changes
         checkpoints = self._recorder()
         home = self.resources.config.home
         named = await asyncio.to_thread(_named_paths, run, home) if run else []
@@ -98,10 +102,12 @@ class SessionContext:
         finally:
             await checkpoints.after_write(path)
 
-    def expect_calls(self) -> None:
-        """Start to look for secret files, which the first call would otherwise wait for."""
+    async def look_around(self, checkout: Checkout, remind: Callable[[str], None]) -> None:
+        """Describe the checkout, and look for secret files, which the first call would wait for."""
         if self._searching is None:
             self._searching = asyncio.create_task(self._search())
+        self._checkouts.append(checkout)
+        await checkout.tell(remind)
 
     def expect_writing(self) -> None:
         """Note that a turn has begun, so that the project can be read while the model replies."""
@@ -134,12 +140,20 @@ class SessionContext:
 
     async def _search(self) -> None:
         await asyncio.sleep(SEARCH_AFTER)
-        await asyncio.to_thread(secret_files_under, self.resources.config.project)
+        # A quick first call may have made the search meanwhile.
+        await asyncio.to_thread(secret_files_under, self.resources.config.project, math.inf)
 
     async def _stop_preparing(self) -> None:
         tasks = filter(None, (self._preparing, self._searching))
         self._preparing = self._searching = None
-        await cancel(*tasks)
+        try:
+            await cancel(*tasks)
+        finally:
+            await self._stop_describing()
+
+    async def _stop_describing(self) -> None:
+        while self._checkouts:
+            await self._checkouts.pop().aclose()
 
     def _recorder(self) -> "Checkpoints":
         from wave_code.checkpoints.recorder import Checkpoints

@@ -246,10 +246,10 @@ class Session:
         messages = await self._compose(text, images, display)
         checkout, self.checkout = self.checkout, None
         if "git" not in self.conversation.topics:
-            self._shared.expect_calls()
-            checkout = checkout or Checkout(self.config)
-            if text := await checkout.describe():
-                self.agent.inbox.put(reminder(text, "git"), wakes=False)
+            await self._shared.look_around(
+                checkout or Checkout(self.config),
+                lambda text: self.agent.inbox.put(reminder(text, "git"), wakes=False),
+            )
         self.submit(*messages)
 
     async def _compose(self, text: str, images: Sequence[Image], display: str) -> list[UserMessage]:

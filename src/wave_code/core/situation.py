@@ -1,20 +1,21 @@
 """What the model is told about where it works, so that it wastes no step finding out."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 from wave_code.config.git_config import programs_run
 from wave_code.config.load import Config
 from wave_code.permissions.policy import Policy
 from wave_code.protocol.text import first_few
 from wave_code.system.cancellation import cancel
-from wave_code.system.paths import git_branch, repo_root
+from wave_code.system.paths import git_branch, index_size, repo_root
 
 MAX_RULES = 40
 MAX_LISTING = 6_000  # characters of deferred tools' names
 STATUS_LINES = 8
 STATUS_SECONDS = 0.15  # a slower `git status` is not worth delaying the first request for
+LARGE_INDEX_BYTES = 1_000_000  # about 10,000 files, whose status is never waited for
+HEAD_START_SECONDS = 0.1  # that the first request then gets
 
 
 def describe_allowed(policy: Policy) -> str:
@@ -57,26 +58,39 @@ def describe_deferred(names: Sequence[str]) -> str:
 
 
 class Checkout:
-    """The branch and the first lines of `git status`, which starts at once in the background."""
+    """The branch and the first lines of `git status`, which runs in the background."""
 
     def __init__(self, config: Config) -> None:
         self._root = config.root
-        self._status = asyncio.create_task(_describe_status(config))
+        self._is_large = index_size(config.root) > LARGE_INDEX_BYTES
+        delay = HEAD_START_SECONDS if self._is_large else 0
+        self._status = asyncio.create_task(_describe_status(config, delay))
 
-    async def describe(self) -> str:
-        """Return the reminder, or nothing outside a repository."""
-        status = ""
-        with suppress(TimeoutError):
-            status = await asyncio.wait_for(self._status, STATUS_SECONDS)
+    async def tell(self, remind: Callable[[str], None]) -> None:
+        """Give the reminder, except outside a repository. A slow status follows later."""
         if repo_root(self._root) is None:
-            return ""
-        return f"Git branch: {git_branch(self._root) or '(detached)'}.{status}"
+            return
+        if not self._is_large:
+            await asyncio.wait([self._status], timeout=STATUS_SECONDS)
+        branch = f"Git branch: {git_branch(self._root) or '(detached)'}."
+
+        def follow_up(status: asyncio.Task[str]) -> None:
+            if not status.cancelled() and status.result():
+                remind(branch + status.result())
+
+        if self._status.done() and not self._status.cancelled():
+            remind(branch + self._status.result())
+        else:
+            remind(branch)
+            self._status.add_done_callback(follow_up)
 
     async def aclose(self) -> None:
         await cancel(self._status)
 
 
-async def _describe_status(config: Config) -> str:
+async def _describe_status(config: Config, delay: float) -> str:
+    if delay:
+        await asyncio.sleep(delay)
     top = repo_root(config.root)
     # `git status` would run the programs that the checkout names, and nobody has allowed that.
     if top is None or programs_run(top, config.home):

@@ -1,7 +1,11 @@
 """Cancelling asyncio tasks without leaving their clean-up unfinished."""
 
 import asyncio
-from typing import Any
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def cancel(*tasks: asyncio.Future[Any]) -> None:
@@ -17,3 +21,15 @@ async def cancel(*tasks: asyncio.Future[Any]) -> None:
             interrupted = True
     if interrupted:
         raise asyncio.CancelledError
+
+
+@asynccontextmanager
+async def beside(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
+    """Run `work` beside the block, which awaits it. It never outlives the block."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        await cancel(task)
+        if not task.cancelled():
+            task.exception()  # if the block failed first, its error is the one to report

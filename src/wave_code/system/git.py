@@ -1,20 +1,16 @@
 """Running git for Wave's own ends."""
 
-import asyncio
 import os
-from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from wave_code.protocol.errors import WaveError
-from wave_code.system.cancellation import cancel
-from wave_code.system.paths import git_dir, program_dirs
+from wave_code.system.paths import git_dir, index_size, program_dirs
 from wave_code.system.processes import run_process
 
-T = TypeVar("T")
 MAX_OUTPUT_BYTES = 1_000_000_000
 _LARGE_INDEX_BYTES = 200_000  # about 2,000 files
 
@@ -111,11 +107,11 @@ class Git(Struct, frozen=True):
         A copy of the index with no time of its own avoids that.
         """
         status = ("-c", "core.quotePath=false", "status", *options)
-        index = (git_dir(self.cwd) or self.cwd) / "index"
         with suppress(OSError):
-            if index.stat().st_size > _LARGE_INDEX_BYTES:
+            if index_size(self.cwd) > _LARGE_INDEX_BYTES:
                 import tempfile
 
+                index = (git_dir(self.cwd) or self.cwd) / "index"
                 with tempfile.TemporaryDirectory() as scratch:
                     (copy := Path(scratch, "index")).write_bytes(index.read_bytes())
                     os.utime(copy, (0, 0))
@@ -136,18 +132,6 @@ class Git(Struct, frozen=True):
         check = ("check-ignore", "--no-index", "-z", "--stdin")
         found = await self(*options, *check, stdin=asked, codes=(0, 1))
         return {name[2:] for name in found.split(b"\0")[:-1]}
-
-
-@asynccontextmanager
-async def beside(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
-    """Run a git command beside the block, which awaits it. It never outlives the block."""
-    task = asyncio.create_task(work)
-    try:
-        yield task
-    finally:
-        await cancel(task)
-        if not task.cancelled():
-            task.exception()  # if the block failed first, its error is the one to report
 
 
 def nul_ended(names: Iterable[bytes]) -> bytes:

@@ -111,6 +111,14 @@ def git_dir(folder: Path) -> Path | None:
     return (root / (link or ".git")).resolve()
 
 
+def index_size(folder: Path) -> int:
+    """Return the bytes in the checkout's index, which has about a hundred for each file."""
+    try:
+        return (own / "index").stat().st_size if (own := git_dir(folder)) else 0
+    except OSError:
+        return 0
+
+
 def common_git_dir(folder: Path) -> Path | None:
     """Return the git folder that all the worktrees of a repository share."""
     git = git_dir(folder)
