@@ -10,25 +10,37 @@ from model import Shell
 from workloads import FINISH, Metrics, Subject, Workload, check, warm_up
 
 FILES, LINES = 30_000, 30
+SLOW_SECONDS = 1
 
 
 def big_repo(subject: Subject) -> Metrics:
-    """Time the first run in a new clone, as a CI job makes it, and then the second."""
+    """Time the first run in a new clone, as a CI job makes it, and then the second.
+
+    An agent may read the project while the model thinks, so a slower first reply is timed too.
+    """
+    _start_afresh(subject)
+    stored_before = _own_bytes(subject.box.home)
+    metrics = _write(subject, "first run") | _write(subject, "second run")
+    metrics["stored, MB"] = (_own_bytes(subject.box.home) - stored_before) / 1e6
+    _start_afresh(subject)
+    return metrics | _write(subject, f"first run with a {SLOW_SECONDS} s reply", SLOW_SECONDS)
+
+
+def _start_afresh(subject: Subject) -> None:
+    """Make a new clone. Whatever the agent learnt about the last one must not help it."""
     box = subject.box
-    # Whatever the agent learnt about the last clone must not help it with this one.
     for folder in (box.home, box.project):
         shutil.rmtree(folder)
     _run(subject, "cp", "-a", box.root / "warm-home", box.home)
     _run(subject, "git", "clone", "--quiet", "--no-local", _origin(subject), box.project)
-    stored_before = _own_bytes(box.home)
-    metrics = {}
-    for run in ("first", "second"):
-        finished, _ = subject.turn([Shell(f"echo {run} > {run}.txt"), FINISH])
-        written = box.project / f"{run}.txt"
-        check(written.exists() and written.read_text() == f"{run}\n", "the command did not run")
-        metrics[f"{run} run, ms"] = finished.wall * 1000
-        metrics[f"{run} run, CPU s"] = finished.cpu
-    return metrics | {"stored, MB": (_own_bytes(box.home) - stored_before) / 1e6}
+
+
+def _write(subject: Subject, run: str, after: float = 0) -> Metrics:
+    word = run.split()[0]
+    finished, _ = subject.turn([Shell(f"echo {word} > {word}.txt", after), FINISH])
+    written = subject.box.project / f"{word}.txt"
+    check(written.exists() and written.read_text() == f"{word}\n", "the command did not run")
+    return {f"{run}, ms": finished.wall * 1000, f"{run}, CPU s": finished.cpu}
 
 
 def prepare(subject: Subject) -> None:
