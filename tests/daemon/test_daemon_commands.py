@@ -5,6 +5,8 @@ import sys
 import threading
 from pathlib import Path
 
+from PIL import Image as Pillow
+
 from support.model import calls, fails, says
 from support.processes import alive, pid_in, until
 
@@ -160,6 +162,19 @@ def test_from_busy_goes_on_waiting_after_a_prompt_without_a_reply(daemon, model)
     daemon.ok("abort", session)
 
     assert daemon("wait", session, "--from-busy", "--timeout", "0.05").returncode == 1
+
+
+def test_an_answer_without_the_prompts_image_is_a_failure(daemon, model, project):
+    Pillow.new("RGB", (9, 9)).save(project / "pet.png")
+    model.script(fails(400, "This model does not support images"), says("A cat."), says("Fine."))
+    session = daemon.create()
+
+    done = daemon("send", session, "What is in @pet.png", "--wait", "60")
+
+    assert (done.returncode, done.stdout) == (1, "") and "has not seen" in done.stderr
+    waited = daemon("wait", session)
+    assert waited.returncode == 1 and "has not seen" in waited.stderr
+    assert daemon.ok("send", session, "Never mind", "--wait", "60") == "Fine.\n"
 
 
 def test_a_failed_turn_is_reported_and_harms_no_other_session(daemon, model, busy):

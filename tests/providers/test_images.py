@@ -12,6 +12,7 @@ from PIL import Image as Pillow
 from support.model import fails, says
 from wave_code.protocol.errors import ModelError
 from wave_code.protocol.messages import UserMessage
+from wave_code.sdk import TurnError
 from wave_code.system.images import ImageError, fit_image, image_from_bytes, inline_image
 
 
@@ -88,6 +89,14 @@ def test_a_run_fails_if_the_model_did_not_see_an_image_of_the_prompt(
     done = wave("-p", "what is in @pet.png", *flags)
     assert done.returncode == 1 and "has not seen" in done.stderr
     assert wave("-c", "-p", "never mind", *flags).returncode == 0
+
+
+async def test_ask_fails_if_the_model_did_not_see_an_image_of_the_prompt(session, model):
+    model.script(fails(400, "This model does not support images"), says("A cat."), says("Fine."))
+    async with session() as s:
+        with pytest.raises(TurnError, match="has not seen"):
+            await s.ask("What is this?", [picture(9, 9)])
+        assert await s.ask("Never mind.") == "Fine."
 
 
 async def test_an_error_that_only_mentions_images_loses_none(talk, model):

@@ -77,12 +77,14 @@ class DaemonSession:
                 self._save_options()
             case e.InfoChanged() if event.info.session_id == self.id:
                 self._save_options()
-            case e.TurnEnded(activity="turn"):
+            case e.TurnEnded(activity="turn") if event.outcome != "done" or not self.ended.error:
                 self.ended = event
             case e.TurnStarted(activity="turn"):
                 self.ended = DONE
             case e.Recorded(entry=AssistantMessage()):
                 self.on_loan = False
+            case e.Notice(missed_input=True):
+                self.ended = e.TurnEnded("failed", error=event.text)
             case e.Notice() if event.level != "info":
                 self._untold.append(event.text)
         if isinstance(event, e.Retrying):
@@ -168,7 +170,8 @@ class DaemonSession:
                 case e.QueueChanged() if pending and all(m.id != pending for m in event.queued):
                     return e.TurnEnded("interrupted"), ""
                 case e.TurnEnded() if not pending:
-                    return event, answer_in(self.session.conversation.context)
+                    outcome = self.ended if event.activity == "turn" else event
+                    return outcome, answer_in(self.session.conversation.context)
                 case None if not (pending or self.session.activity):
                     return DONE, ""
             return None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from wave_code.core import session as core
 from wave_code.protocol.errors import WaveError
-from wave_code.protocol.events import Event, InputRequested, InputResolved, TurnEnded
+from wave_code.protocol.events import Event, InputRequested, InputResolved, Notice, TurnEnded
 from wave_code.protocol.messages import Image, UserMessage
 from wave_code.protocol.requests import Answer, Request
 from wave_code.protocol.views import as_text
@@ -82,6 +82,8 @@ class Session(core.Session):
             self._deciding[event.request_id].cancel()
         elif isinstance(event, TurnEnded) and event.activity == "turn" and event.outcome != "done":
             self._unfinished = event
+        elif isinstance(event, Notice) and event.missed_input:
+            self._unfinished = TurnEnded("failed", error=event.text)
 
     async def close(self) -> None:
         try:
