@@ -3,6 +3,7 @@ import errno
 import os
 import shutil
 import stat
+import time
 import zlib
 
 import pytest
@@ -490,6 +491,31 @@ async def test_a_damaged_index_is_rebuilt(history, part, damage):
     await history.turn("rm a")
     await history.rewind()
     assert (history.root / "a").read_text() == "0\n"
+
+
+@pytest.mark.parametrize("first_scan", [False, True])
+async def test_a_save_that_overlaps_a_scan_is_not_lost(history, git, tmp_path, first_scan):
+    # An editor empties the file and fills it again, while git looks and within one second.
+    (wrapper := tmp_path / "programs" / "git").parent.mkdir()
+    real, armed = shutil.which("git"), tmp_path / "armed"
+    wrapper.write_text(
+        f'#!/bin/sh\ncase "$*" in *diff-files*) [ -e {armed} ] && rm {armed} && sleep 0.1 &&\n'
+        f'{{ : > a; {real} "$@"; printf BBB > a; exit; }};; esac\nexec {real} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    history.env = history.env | {"PATH": f"{wrapper.parent}:{history.env['PATH']}"}
+    history.restart()
+    await asyncio.sleep(1.03 - time.time() % 1)
+    history.user("printf AAA > a")
+    git("add", "a")
+    if not first_scan:
+        await history.turn("true")
+    armed.touch()
+    await history.turn("true")
+    mark = len(history.entries)
+    await history.turn("rm a")
+    await history.rewind(mark)
+    assert (history.root / "a").read_text() == "BBB"
 
 
 async def test_a_small_change_leaves_the_large_part_of_the_index_alone(history, git):

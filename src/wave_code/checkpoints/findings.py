@@ -115,13 +115,13 @@ class Findings:
         """Take in files that the index holds, and return those that are now something else."""
         others = []
         for name in names:
+            # Git would keep the old content of a file whose size and second are still the same.
+            self.dropped.append(name)
             self.modes.pop(name, None)
             self.recent.pop(name, None)
             info = self.lstat(name) if name.rpartition(b"/")[0] in self.folders else None
-            if not info or not self._save(name, info):
-                self.dropped.append(name)
-                if info:
-                    others.append(name)
+            if info and not self._save(name, info):
+                others.append(name)
         return others
 
     def visit(self, names: Iterable[bytes]) -> list[bytes]:

@@ -54,7 +54,8 @@ class ScanCache:
         return cached.state
 
     def check_in(self, index: Path, state: ScanState) -> None:
-        shared = next(index.parent.glob("sharedindex.*"), None)
+        # Git leaves the replaced one too if the disk's clock is ahead.
+        shared = max(index.parent.glob("sharedindex.*"), key=os.path.getmtime, default=None)
         content = index.read_bytes() if index.exists() else b""
         cached = _Cached(state, content, shared.name if shared else "")
         (copy := index.with_name("cache")).write_bytes(msgspec.msgpack.encode(cached))

@@ -30,7 +30,8 @@ FOLDER_LIMIT = Amount(500_000_000, 50_000)
 HOME_LIMIT = Amount(20_000_000, 2_000)
 
 _STALE = ("diff-files", "--name-only", "--ignore-submodules", "-z")
-# Git rewrites only the small part of a split index. It names the large part by its checksum.
+# Git rewrites only the small part of a split index. It deletes a large part that it has replaced,
+# and needs the checksum to name the new one.
 _SPLIT_INDEX = ("core.splitIndex=true", "splitIndex.sharedIndexExpire=now", "index.skipHash=false")
 _MAX_RULES_BYTES = 10_000_000
 _FEW_FOLDERS = 100  # if more have changed, git lists the whole project
@@ -66,7 +67,7 @@ class Scanner:
         """Save the folder as it is now. Raises `TooLargeError`, `GitError` or `OSError`."""
         await asyncio.to_thread(self._store.create)
         self._ignores_case = _ignores_case(self._root)
-        # Or else a file renamed from `a` to `A` would seem to be new, and be deleted.
+        # Where case is ignored, a file renamed from `a` to `A` must not seem new, and be deleted.
         settings = (f"core.ignorecase={self._ignores_case}", *_SPLIT_INDEX)
         self._git = self._git.using(GIT_CONFIG_PARAMETERS=" ".join(f"'{it}'" for it in settings))
         for attempt in range(1, _ATTEMPTS):
@@ -80,7 +81,8 @@ class Scanner:
 
     async def _attempt(self, new_files: bool, *, from_nothing: bool) -> Scan:
         with scratch_folder(self._store) as scratch:
-            # New objects wait in the scratch folder, so an interrupted scan leaves nothing behind.
+            # New objects and both parts of the index are written in the scratch folder, so an
+            # interrupted scan leaves nothing behind.
             index = scratch / "index"
             git = self._git.using(
                 GIT_DIR=scratch,
@@ -202,8 +204,6 @@ async def _compare_with_last(
             others = await _others_since(git, findings, last.tree, changed)
         doubted = await asyncio.to_thread(findings.check_recent, last.recent)
         stale = await finding_stale
-    # Git reads a file again only if it sees the change itself, or has no entry for the file.
-    findings.dropped += doubted.difference(stale)
     if doubted or stale:
         others.update(await asyncio.to_thread(findings.revisit, doubted.union(stale)))
     return others
@@ -217,13 +217,12 @@ async def _compare_with_seed(
     async def ask_git() -> tuple[list[bytes], set[bytes]]:
         # On one core, because `untrusted_entries` takes longer and needs another.
         found = await git.names("-c", "core.preloadIndex=false", *_STALE), await _others(git)
-        await git("update-index", "--split-index")
+        await git("update-index", "--split-index")  # now, while that core is free
         return found
 
     async with beside(ask_git()) as asking:
         doubted = await seeding.untrusted_entries(git, user_git, findings, written, stocked)
         stale, others = await asking
-    findings.dropped += doubted
     return others.union(await asyncio.to_thread(findings.revisit, doubted.union(stale)))
 
 
