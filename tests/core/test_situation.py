@@ -53,7 +53,7 @@ def gate(git, project, monkeypatch):
         await opened.wait()
         return await describe(config, 0)
 
-    monkeypatch.setattr(situation, "LARGE_INDEX_BYTES", -1)
+    monkeypatch.setattr(situation, "SLOW_INDEX_BYTES", -1)
     monkeypatch.setattr(situation, "_describe_status", held_back)
     (project / "mine.txt").touch()
     return opened, done
@@ -71,7 +71,21 @@ async def test_a_large_checkouts_status_follows_the_first_request(session, model
     first, second = model.requests
     assert "branch: main" in first.text and "?? mine.txt" not in first.text
     assert "?? mine.txt" in second.text
+    assert second.text.count("Git branch") == 1  # the step between may have changed the branch
     assert second.messages[: len(first.messages)] == first.messages
+
+
+async def test_a_late_status_stays_out_of_the_next_conversation(session, model, gate, project):
+    opened, done = gate
+    model.script(says(done, "Hello."), says("Hello again."))
+    async with session() as s:
+        await s.send("Hi.")
+        opened.set()
+        await s.wait_idle()
+        (project / "mine.txt").unlink()
+        await s.send("/clear")
+        await turn(s, "Hi again.")
+    assert "mine.txt" not in model.requests[-1].text
 
 
 async def test_a_late_status_never_shows_the_agents_own_changes(session, model, gate):

@@ -8,6 +8,7 @@ import pytest
 from support.model import call, calls, calls_many, says
 from support.needs import needs_sandbox
 from wave_code.commands.permissions import permissions
+from wave_code.config import secret_files
 from wave_code.protocol.errors import WaveError
 
 
@@ -216,3 +217,27 @@ async def test_permissions_removes_a_rule_from_the_session_and_its_file(session,
                 await permissions(running, f"remove {rule}")
     saved = json.loads((project / ".wave/settings.local.json").read_text())
     assert saved == {"permissions": {"deny": ["Write"]}, "future": 1}
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+async def test_a_search_beyond_the_secrets_that_were_learnt_needs_approval(
+    session, model, project, tmp_path, monkeypatch, is_added
+):
+    monkeypatch.setattr(secret_files, "MAX_ENTRIES", 2)
+    top = tmp_path / "added" if is_added else project
+    (deep := top / "svc/api/conf/more").mkdir(parents=True)
+    (deep / ".env").write_text("DB_PASSWORD=plum-Orchard-7731x\n")
+    model.script(calls("Bash", command=f"grep -r DB_ {top}/svc"), says("Done."))
+    async with session(unattended="deny", add_dirs=(str(top),)) as s:
+        await s.ask("Look.")
+    assert "Permission denied" in model.requests[-1].last
+    assert "plum" not in model.requests[-1].text
+
+
+def test_a_denial_does_not_repeat_a_secret(wave, model, project):
+    (project / "api").mkdir()
+    (project / "api/.env").write_text("DB_PASSWORD=plum-Orchard-7731x\n")
+    model.script(calls("Bash", command="mysql -p plum-Orchard-7731x"), says("Denied."))
+    denials = [line for line in wave("-p", "go").stderr.splitlines() if line.startswith("Denied")]
+    assert len(denials) == 2
+    assert "plum" not in "".join(denials)

@@ -166,7 +166,7 @@ class _Listing(Struct, frozen=True):
 class _Tree(Struct):
     listings: dict[str, _Listing] = {}
     checked: float = 0
-    is_whole: bool = True
+    is_whole: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -187,13 +187,15 @@ def secret_files_under(top: Path | str, max_age: float = 0) -> list[str]:
                 pending += listing.folders
                 if (count := count + listing.size) > MAX_ENTRIES:
                     break
-            tree.listings, tree.checked = listings, time.monotonic()
             tree.is_whole = count <= MAX_ENTRIES
+            tree.listings, tree.checked = listings, time.monotonic()
     return [path for it in listings.values() for path in it.files if secret_file_kind(path)]
 
 
 def is_searched_whole(top: Path) -> bool:
-    """Tell whether the latest `secret_files_under(top)`, if there was one, reached every folder."""
+    """Tell whether `secret_files_under(top)` reaches every folder. It runs if it has not yet."""
+    if not _tree(str(top)).listings:
+        secret_files_under(top)
     return _tree(str(top)).is_whole
 
 

@@ -91,7 +91,8 @@ class Approvals:
             return decision
         if unattended is not None:
             flag = _flag_for(request.tool, access, decision)
-            self._notify(Notice(f"Denied {request.tool}: {decision.reason} {flag}", "warning"))
+            text = f"Denied {request.tool}: {decision.reason} {flag}"
+            self._notify(Notice(self._resources.config.secrets.redact(text), "warning"))
             raise self._unapproved(
                 f"this needs approval, and nobody is here to give it. {decision.reason}"
             )

@@ -18,7 +18,7 @@ from wave_code.protocol.access import Runs
 from wave_code.protocol.entries import Entry, Spent
 from wave_code.protocol.errors import LimitError, SessionError
 from wave_code.protocol.events import Event, Notice
-from wave_code.protocol.messages import Usage
+from wave_code.protocol.messages import Usage, UserMessage
 from wave_code.protocol.model import Model, require_price
 from wave_code.system.cancellation import cancel
 
@@ -102,7 +102,7 @@ class SessionContext:
         finally:
             await checkpoints.after_write(path)
 
-    async def look_around(self, checkout: Checkout, remind: Callable[[str], None]) -> None:
+    async def look_around(self, checkout: Checkout, remind: Callable[[UserMessage], None]) -> None:
         """Describe the checkout, and look for secret files, which the first call would wait for."""
         if self._searching is None:
             self._searching = asyncio.create_task(self._search())
@@ -116,13 +116,13 @@ class SessionContext:
 
     async def finish_writing(self) -> None:
         """End the checkpoint of a turn. What a background job writes next gets a new one."""
-        await self._stop_preparing()
+        await self._stop_looking()
         if self._has_written:
             await self._recorder().finish()
 
     async def leave_folder(self) -> None:
         """End every checkpoint, before the session moves or its files are compared or restored."""
-        await self._stop_preparing()
+        await self._stop_looking()
         checkpoints, self._checkpoints = self._checkpoints, None
         if checkpoints is not None:
             await checkpoints.close()
@@ -141,9 +141,9 @@ class SessionContext:
     async def _search(self) -> None:
         await asyncio.sleep(SEARCH_AFTER)
         # A quick first call may have made the search meanwhile.
-        await asyncio.to_thread(secret_files_under, self.resources.config.project, math.inf)
+        await asyncio.to_thread(secret_files_under, self.resources.config.project, max_age=math.inf)
 
-    async def _stop_preparing(self) -> None:
+    async def _stop_looking(self) -> None:
         tasks = filter(None, (self._preparing, self._searching))
         self._preparing = self._searching = None
         try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from functools import partial
 from itertools import groupby
@@ -42,7 +41,7 @@ from wave_code.protocol.messages import AssistantMessage, ToolCall, ToolResult, 
 from wave_code.protocol.requests import Request
 from wave_code.protocol.text import call_input, first_few, json_fault, json_text, one_line
 from wave_code.store.conversation import text_tokens, unfinished
-from wave_code.system.cancellation import beside, cancel
+from wave_code.system.cancellation import cancel
 
 if TYPE_CHECKING:
     from wave_code.system.coverage import Coverage
@@ -135,7 +134,6 @@ class _Call:
         self.halt = ""  # why a hook ends the turn
         self._workspace, self._may_ask = workspace or agent.workspace, may_ask
         self._coverage: Coverage | None = None
-        self._learning: Awaitable[None] | None = None  # of the secrets that a command may show
         self._tail = ""
         self._running = self._denied = False
 
@@ -220,18 +218,8 @@ class _Call:
         )
         access = tool.access(args, workspace)
         await self._check_role(tool, access)
-        learning = learn_secrets(agent.config, agent.policy, access)
-        if not isinstance(access, Runs):
-            await learning  # before a preview is shown
-            return await self._permit_and_run(tool, args, access, request, before)
-        # A command has no preview, so its approval and its snapshot need not wait for this.
-        async with beside(learning) as self._learning:
-            return await self._permit_and_run(tool, args, access, request, before)
-
-    async def _permit_and_run(
-        self, tool: Tool[Any], args: Any, access: Access, request: Request, before: HookResult
-    ) -> Output:
-        agent, workspace = self.agent, self._workspace
+        # The policy relies on what is learnt, and so does masking a preview or a denial.
+        await learn_secrets(agent.config, agent.policy, access)
         decision = await agent.shared.approvals.permit(
             request,
             access,
@@ -268,8 +256,6 @@ class _Call:
         self, tool: Tool[Any], args: Any, access: Access, request: Request, *, opaque: bool
     ) -> Output:
         agent, workspace = self.agent, self._workspace
-        if self._learning:
-            await self._learning
 
         async def permit(further: Access) -> None:
             if not isinstance(further, Connects):

@@ -71,3 +71,6 @@ class Inbox:
 
     def withdraw(self, prompts: Sequence[UserMessage]) -> None:
         self._items = [item for item in self._items if item[0][0] not in prompts]
+
+    def withdraw_topic(self, topic: str) -> None:
+        self._items = [item for item in self._items if item[0][0].topic != topic]

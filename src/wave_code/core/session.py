@@ -21,7 +21,7 @@ from wave_code.core.pending import PendingRequests
 from wave_code.core.recovery import finish_what_was_cut_off, log_jobs
 from wave_code.core.resources import Resources
 from wave_code.core.scheduler import Scheduler
-from wave_code.core.situation import Checkout
+from wave_code.core.situation import LATE_STATUS, Checkout
 from wave_code.core.tool import Output
 from wave_code.core.workspace import Workspace
 from wave_code.permissions.policy import Policy
@@ -248,7 +248,7 @@ class Session:
         if "git" not in self.conversation.topics:
             await self._shared.look_around(
                 checkout or Checkout(self.config),
-                lambda text: self.agent.inbox.put(reminder(text, "git"), wakes=False),
+                lambda message: self.agent.inbox.put(message, wakes=False),
             )
         self.submit(*messages)
 
@@ -486,6 +486,7 @@ class Session:
         previous.close()
         self._restore_mode(options, stored, keep=cause == "resume")
         self.workspace.seen.clear()
+        self.agent.inbox.withdraw_topic(LATE_STATUS)
         await self._begin(source)
         log_jobs(self.agent, self.jobs.running, running=True)
         self.publish(self.snapshot(cause))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from wave_code.config.git_config import programs_run
 from wave_code.config.load import Config
 from wave_code.permissions.policy import Policy
+from wave_code.protocol.messages import UserMessage, reminder
 from wave_code.protocol.text import first_few
 from wave_code.system.cancellation import cancel
 from wave_code.system.paths import git_branch, index_size, repo_root
@@ -14,8 +15,9 @@ MAX_RULES = 40
 MAX_LISTING = 6_000  # characters of deferred tools' names
 STATUS_LINES = 8
 STATUS_SECONDS = 0.15  # a slower `git status` is not worth delaying the first request for
-LARGE_INDEX_BYTES = 1_000_000  # about 10,000 files, whose status is never waited for
-HEAD_START_SECONDS = 0.1  # that the first request then gets
+SLOW_INDEX_BYTES = 1_000_000  # about 10,000 files; the status of more is never waited for
+HEAD_START_SECONDS = 0.1  # by which the first request goes before such a status starts
+LATE_STATUS = "git status"  # the topic of a status that missed the first request
 
 
 def describe_allowed(policy: Policy) -> str:
@@ -62,11 +64,11 @@ class Checkout:
 
     def __init__(self, config: Config) -> None:
         self._root = config.root
-        self._is_large = index_size(config.root) > LARGE_INDEX_BYTES
+        self._is_large = index_size(config.root) > SLOW_INDEX_BYTES
         delay = HEAD_START_SECONDS if self._is_large else 0
         self._status = asyncio.create_task(_describe_status(config, delay))
 
-    async def tell(self, remind: Callable[[str], None]) -> None:
+    async def tell(self, remind: Callable[[UserMessage], None]) -> None:
         """Give the reminder, except outside a repository. A slow status follows later."""
         if repo_root(self._root) is None:
             return
@@ -76,12 +78,12 @@ class Checkout:
 
         def follow_up(status: asyncio.Task[str]) -> None:
             if not status.cancelled() and status.result():
-                remind(branch + status.result())
+                remind(reminder(status.result(), LATE_STATUS))
 
         if self._status.done() and not self._status.cancelled():
-            remind(branch + self._status.result())
+            remind(reminder(f"{branch} {self._status.result()}".rstrip(), "git"))
         else:
-            remind(branch)
+            remind(reminder(branch, "git"))
             self._status.add_done_callback(follow_up)
 
     async def aclose(self) -> None:
@@ -105,4 +107,4 @@ async def _describe_status(config: Config, delay: float) -> str:
     lines = status.decode(errors="replace").splitlines()
     if len(lines) > STATUS_LINES:
         lines[STATUS_LINES:] = [f"and {len(lines) - STATUS_LINES:,} more"]
-    return " Status at the start:\n" + "\n".join(lines) if lines else " Clean at the start."
+    return "\n".join(["Git status at the start:", *(lines or ["clean"])])
