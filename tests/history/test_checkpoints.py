@@ -518,6 +518,16 @@ async def test_a_save_that_overlaps_a_scan_is_not_lost(history, git, tmp_path, f
     assert (history.root / "a").read_text() == "BBB"
 
 
+async def test_a_first_scan_starts_from_the_users_split_index(history, git, monkeypatch):
+    history.user("for n in 1 2 3; do echo $n > $n.txt; done")
+    git("add", ".")
+    git("update-index", "--split-index")
+    monkeypatch.setattr(scanner, "REPOSITORY_LIMIT", Amount(10**6, 1))  # too few to read them all
+    await history.turn("rm *.txt")
+    await history.rewind()
+    assert (history.root / "3.txt").read_text() == "3\n"
+
+
 async def test_a_small_change_leaves_the_large_part_of_the_index_alone(history, git):
     def shared():
         return list((history.store.path / "indexes").glob("*.shared/*"))

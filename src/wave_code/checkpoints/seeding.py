@@ -6,6 +6,7 @@ filters change them. An entry is trusted only if the store has its blob, and the
 
 import asyncio
 import os
+import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Awaitable, Iterator
@@ -33,6 +34,8 @@ def copy_index(root: Path, target: Path) -> int | None:
         with (theirs / "index").open("rb") as file:
             written = os.fstat(file.fileno()).st_mtime_ns
             content = file.read()
+        for shared in theirs.glob("sharedindex.*"):  # the rest of a split index
+            shutil.copyfile(shared, target.with_name(shared.name))
     except OSError:
         return None
     target.write_bytes(content)
