@@ -21,7 +21,7 @@ from wave_code.protocol.model import ToolSpec
 CATALOG = Path(__file__).with_suffix(".json")
 
 
-class Listing(Struct, frozen=True):
+class CatalogEntry(Struct, frozen=True):
     """All that is asked of a tool before it is called."""
 
     parameters: dict[str, Any]
@@ -36,11 +36,11 @@ class ListedTool(Tool[Any]):
 
     def __init__(self, path: str, make: Callable[[Any], Tool[Any]]) -> None:
         self._path, self._make = path, make
-        vars(self).update(_listings()[path].attributes)
+        vars(self).update(_entries()[path].attributes)
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, _listings()[self._path].parameters)
+        return ToolSpec(self.name, self.description, _entries()[self._path].parameters)
 
     @cached_property
     def _tool(self) -> Tool[Any]:
@@ -71,8 +71,8 @@ def listed(path: str, *arguments: object) -> ListedTool:
 
 
 @cache
-def _listings() -> dict[str, Listing]:
-    return msgspec.json.decode(CATALOG.read_bytes(), type=dict[str, Listing])
+def _entries() -> dict[str, CatalogEntry]:
+    return msgspec.json.decode(CATALOG.read_bytes(), type=dict[str, CatalogEntry])
 
 
 def _load(path: str) -> Any:
