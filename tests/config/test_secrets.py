@@ -264,3 +264,19 @@ def test_the_password_in_a_connection_string_is_masked():
     redact = learnt('{"Shop": "Server=db;User Id=sa;Password=Zebra-9-crossing;Encrypt=true"}')
 
     assert redact("sa;Password=Zebra-9-crossing;") == "sa;Password=[redacted];"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".netrc", "machine a.invalid login me password VALUE\n"),
+        (".netrc", 'machine a.invalid\n  login me\n  password "VALUE"\n'),
+        (".envrc", 'export API_TOKEN="${API_TOKEN:-VALUE}"\n'),
+        ("secrets.yaml", "db:\n  password: >-\n    VALUE\n"),
+    ],
+)
+def test_a_value_with_no_equals_sign_before_it_is_learnt(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text.replace("VALUE", "Zq8vLm2Xw9Rt"))
+    secrets = Secrets()
+    secrets.add_file(str(path))
+    assert secrets.redact("refused Zq8vLm2Xw9Rt") == "refused [redacted]"

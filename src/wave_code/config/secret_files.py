@@ -61,9 +61,11 @@ _ABOUT = {
 # In an environment file, a value without quotes runs to the end of its line.
 _WHOLE_LINE = r"""(?m)^[# \t]*+(?:export[ \t]++)?([\w.-]++)[ \t]*+=[ \t]*+([^\s"'#].*)"""
 _ASSIGNMENT = (
-    r"""(?m)(?<![\w.-])([\w.-]++)["']?[ \t]*+(?:=|:(?!//)|(?<=password)[ \t])[ \t]*+"""
+    r"""(?m)(?<![\w.-])([\w.-]++)["']?[ \t]*+(?:=|:(?!//))[ \t]*+"""
     r"""(?:"((?:\\.|[^"\\\n])*+)"|'([^'\n]*+)'|(?![/{\[])([^\s"']++))"""
 )
+_SHELL_DEFAULT = r"""\$\{(\w++):?[-=]["']?([^\s"'}]++)"""  # as in `${TOKEN:-value}`
+_YAML_BLOCK = r"(?m)^[ \t-]*+([\w.-]++): [|>][+-]?\r?\n[ \t]++(\S++)\r?$"
 
 
 class Strength(IntEnum):
@@ -129,11 +131,15 @@ def read_secret(path: Path | str) -> str | None:
 
 
 def assignments(text: str) -> Iterator[tuple[str, str]]:
-    """Yield the names and values in an environment, INI, JSON, TOML, YAML or netrc file."""
+    """Yield the names and values in an environment, INI, JSON, TOML or YAML file."""
     for found in re.finditer(_ASSIGNMENT, text):
         yield found[1], found[found.lastindex or 0]
     for name, rest in re.findall(_WHOLE_LINE, text):
         yield name, rest.partition(" #")[0].strip()
+    if "${" in text:
+        yield from re.findall(_SHELL_DEFAULT, text)
+    if ": |" in text or ": >" in text:
+        yield from re.findall(_YAML_BLOCK, text)
 
 
 def name_strength(name: str) -> Strength:

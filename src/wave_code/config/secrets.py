@@ -119,6 +119,9 @@ class Secrets:
             if os.path.basename(path) == ".pgpass":
                 for user, password in re.findall(r"(?m)^(?:[^:\n]*:){3}([^:\n]+):(.+)", text):
                     self._add_named(user, password.strip())
+            elif os.path.basename(path) in (".netrc", "_netrc"):
+                for quoted, bare in re.findall(r'\bpassword\s+(?:"([^"\n]+)"|(\S+))', text):
+                    self._add_named("password", quoted or bare)
             elif path.lower().endswith((".key", ".ppk")):  # these need no `BEGIN` line
                 self._key_lines.update(re.findall(KEY_LINE, text))
             self._files[path] = stamp
