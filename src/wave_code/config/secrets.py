@@ -12,6 +12,7 @@ from wave_code.config.secret_files import (
     assignments,
     name_strength,
     read_secret,
+    secret_file_kind,
 )
 from wave_code.config.secret_shapes import (
     KEY_LINE,
@@ -139,6 +140,17 @@ class Secrets:
             elif name.isupper() and _is_token(value) and "PUBLI" not in name:
                 self._mask(value, name)  # it may be a commit or an id, which other places show too
 
+    def add_diff(self, diff: str, top: str) -> None:
+        """Redact the credentials in the secret files' parts of a diff of the checkout at `top`.
+
+        A line that the diff removes is in no file any more.
+        """
+        for part in f"\n{diff}".split("\ndiff --git ")[1:]:
+            header, _, lines = part.partition("\n")
+            path = os.path.join(top, header.rpartition(" b/")[2].rpartition(" ")[2].strip('"\r'))
+            if secret_file_kind(path):
+                self.add_text(re.sub(r"(?m)^[-+ ]", "", lines), _template_of(path))
+
     def add_private_keys(self, text: str) -> None:
         if "PRIVATE KEY" in text:
             text = text.replace("\\n", "\n")
@@ -206,6 +218,17 @@ class Secrets:
 
     def __repr__(self) -> str:
         return f"<{len(self._masks)} secrets>"
+
+
+def may_show_credential(text: str) -> bool:
+    """Tell whether a text is more than one line of ordinary words, names and paths."""
+    if any(mark in text for mark in "\n=:"):
+        return True
+    for run in re.findall(r"[!-.0-~]{8,}", text):  # of ASCII, between spaces and slashes
+        word = run.strip("`'\"(),.;!?@")
+        if not re.fullmatch(r"[A-Za-z_.'-]{,24}", word) or looks_random(word):
+            return True
+    return False
 
 
 def _mask_behind(names: Iterable[str], value: str, text: str) -> str:

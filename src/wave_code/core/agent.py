@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from wave_code.config.load import Config
 from wave_code.config.options import Options
+from wave_code.config.secrets import may_show_credential
 from wave_code.core.context import SessionContext
 from wave_code.core.inbox import Inbox
 from wave_code.core.late_checks import LateChecks
@@ -25,7 +26,7 @@ from wave_code.protocol.access import Access
 from wave_code.protocol.entries import Entry, SkillUsed
 from wave_code.protocol.errors import ConfigError, ToolError
 from wave_code.protocol.events import Event, QueueChanged, Recorded
-from wave_code.protocol.hooks import Hooks
+from wave_code.protocol.hooks import HookEvent, HookResult, Hooks
 from wave_code.protocol.messages import AssistantMessage, ToolResult, UserMessage, reminder
 from wave_code.protocol.model import Model, Prompt
 from wave_code.protocol.text import json_line, well_formed
@@ -186,6 +187,25 @@ class Agent:
 
     def redact(self, text: str) -> str:
         return text and self.config.secrets.redact(well_formed(text))
+
+    async def learn_from(self, text: str) -> None:
+        """Learn the secrets that a prompt or a hook's answer may show, before it is redacted.
+
+        Ordinary words do not wait for the search for secret files.
+        """
+        if may_show_credential(text):
+            from wave_code.permissions.learning import learn_from_input
+
+            await learn_from_input(self.config, self.policy, text)
+
+    async def fire(
+        self, event: HookEvent, payload: dict[str, Any], subject: str = ""
+    ) -> HookResult:
+        """Run hooks whose answer goes to the model."""
+        result = await self.hooks.fire(event, payload, subject)
+        for text in filter(None, (result.blocked, result.halt, result.context, result.prompt)):
+            await self.learn_from(text)
+        return result
 
     def remind(self, topic: str, text: str) -> None:
         """Say `text`, unless it is the last thing said on its topic. Empty text takes that back."""

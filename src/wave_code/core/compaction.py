@@ -74,8 +74,8 @@ async def compact(
 
     trigger = "manual" if manual else "auto"
     asked = {"compact_instructions": instructions, "custom_instructions": instructions}
-    before = await hooks.fire("PreCompact", {"trigger": trigger, **asked}, trigger)
-    wishes = "\n".join(filter(None, [instructions, before.context]))
+    before = await agent.fire("PreCompact", {"trigger": trigger, **asked}, trigger)
+    wishes = "\n".join(filter(None, [instructions, agent.redact(before.context)]))
     summary = await _summarize(agent, wishes, window)
 
     requests = _fitting([*conversation.requests, *prompts], int(window * EARLIER_REQUESTS))
@@ -95,7 +95,7 @@ async def compact(
 
     await hooks.fire("PostCompact", {"trigger": trigger, "compact_summary": summary}, trigger)
     if agent.kind is None:
-        started = await hooks.fire("SessionStart", {"source": "compact"}, "compact")
+        started = await agent.fire("SessionStart", {"source": "compact"}, "compact")
         if started.context:
             agent.record(reminder(started.context))
 

@@ -326,7 +326,7 @@ class _Call:
             payload["tool_response"] = _tool_response(output, text, given)
             if output.is_error:
                 payload |= {"error": text, "is_interrupt": False}
-        result = await agent.hooks.fire(event, payload, tool.name)
+        result = await agent.fire(event, payload, tool.name)
         self.halt = self.halt or result.halt
         if result.context:
             self.notes.append(result.context)

@@ -236,6 +236,7 @@ class Session:
         await self._follow_settings()
         if called := find_command(text, self.resources.commands):
             command, arguments = called
+            await self.agent.learn_from(arguments)  # a skill makes a prompt of them
             return await command.run(arguments)
         await self.prompt(text, images, display)
         return None
@@ -257,9 +258,10 @@ class Session:
         if not text.strip() and not images:
             raise WaveError("The prompt is empty.")
         payload = {"user_prompt": text, "prompt": text}
-        hook = await self.agent.hooks.fire("UserPromptSubmit", payload)
+        hook = await self.agent.fire("UserPromptSubmit", payload)
         if refusal := hook.blocked or hook.halt:
             raise WaveError(f"A hook blocked the prompt: {refusal}")
+        await self.agent.learn_from(text)
         attached = [reminder(hook.context)] if hook.context else []
         message = UserMessage(text, tuple(images), display=display)
         if "@" in text or "＠" in text:
@@ -396,11 +398,15 @@ class Session:
 
         It starts in `cwd`, or else where the session started.
         """
+        from wave_code.permissions.learning import learn_from_output
+
         workspace = replace(self.workspace, cwd=cwd or self.workspace.root)
         context = replace(
             self.agent.tool_context(), workspace=workspace, policy=policy or self.policy
         )
-        return await self.resources.shell(command, context)
+        output = await self.resources.shell(command, context)
+        await learn_from_output(self.config, self.policy, output.text, opaque=True)
+        return output
 
     async def compact(self, focus: str = "") -> None:
         from wave_code.core.compaction import compact
@@ -535,7 +541,7 @@ class Session:
     async def _begin(self, source: str) -> None:
         """Finish what a process that died left undone, then run the SessionStart hooks."""
         self.cut_off_jobs = finish_what_was_cut_off(self.agent)
-        hook = await self.agent.hooks.fire("SessionStart", {"source": source}, source)
+        hook = await self.agent.fire("SessionStart", {"source": source}, source)
         for text in filter(None, [hook.context, hook.prompt]):
             self.agent.inbox.put(reminder(text), wakes=False)
 

@@ -94,7 +94,7 @@ class Subagent:
         agent = self._agent
         if agent.kind and not agent.log.saved:
             payload = {"agent_id": agent.log.id, "subagent_type": agent.kind.name}
-            started = await agent.hooks.fire("SubagentStart", payload, agent.kind.name)
+            started = await agent.fire("SubagentStart", payload, agent.kind.name)
             if started.context:
                 agent.remind_later(started.context)
         agent.inbox.put(UserMessage(prompt))

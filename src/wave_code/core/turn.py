@@ -162,9 +162,8 @@ def _continue(agent: Agent, reply: AssistantMessage, cuts: int) -> None:
 
 async def _sent_back(agent: Agent, answer: str, blocks: int) -> bool:
     """Tell whether a Stop hook wants more work."""
-    hooks = agent.hooks
     event: HookEvent = "SubagentStop" if agent.kind else "Stop"
-    if not hooks.has(event):
+    if not agent.hooks.has(event):
         return False
     payload = {
         "last_assistant_message": answer,
@@ -183,7 +182,7 @@ async def _sent_back(agent: Agent, answer: str, blocks: int) -> bool:
             "agent_id": agent.log.id,
             "agent_transcript_path": transcript,
         }
-    result = await hooks.fire(event, payload, kind)
+    result = await agent.fire(event, payload, kind)
     if result.halt or not result.blocked:
         return False
     env = agent.config.env
@@ -193,6 +192,6 @@ async def _sent_back(agent: Agent, answer: str, blocks: int) -> bool:
             f"A {event} hook still objects after {blocks} rounds (WAVE_STOP_HOOK_ROUNDS): "
             f"{result.blocked}"
         )
-    agent.emit(Notice(f"{event} hook: {result.blocked}"))
+    agent.emit(Notice(f"{event} hook: {agent.redact(result.blocked)}"))
     agent.record(reminder(f"A {event} hook says that you are not done:\n{result.blocked}"))
     return True

@@ -1,4 +1,4 @@
-"""Learns the values in secret files around a call, so that its output can be masked."""
+"""Learns the values in secret files, so that prompts and the output of calls can be masked."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from wave_code.config.secret_files import VENDORED, secret_files_in, secret_file
 from wave_code.config.secrets import Secrets
 from wave_code.permissions.guarded import CREDENTIALS, secret_kind
 from wave_code.permissions.policy import Policy
-from wave_code.protocol.access import Access, Reads, Runs, Writes
+from wave_code.protocol.access import Access, Fetches, Reads, Runs, Writes
 from wave_code.protocol.errors import ToolError
 from wave_code.system.files import read_regular
 
@@ -51,18 +51,23 @@ _locks: WeakKeyDictionary[Secrets, asyncio.Lock] = WeakKeyDictionary()
 
 
 async def learn_secrets(config: Config, policy: Policy, access: Access) -> None:
-    if not isinstance(access, Reads | Writes | Runs):
-        return
     secrets = config.secrets
-    searches = isinstance(access, Runs) and bool(re.search(_SEARCHES, access.command))
-    # Calls that run together share one pass, and so reach their approvals in order.
-    async with _locks.setdefault(secrets, asyncio.Lock()):
-        last = _passes.get(secrets)
-        if searches or last is None or not last.is_current(policy):
-            max_age = 0 if searches else _MAX_AGE
-            _passes[secrets] = await asyncio.to_thread(_learn_all, secrets, policy, max_age)
-    for path in _files_in(access) if isinstance(access, Runs) else [access.path]:
-        await _learn_file(secrets, policy, path)
+    if isinstance(access, Runs):
+        await _make_pass(secrets, policy, afresh=bool(re.search(_SEARCHES, access.command)))
+        for path in _files_in(access):
+            await _learn_file(secrets, policy, path)
+    elif isinstance(access, Reads | Writes):
+        await _make_pass(secrets, policy)
+        await _learn_file(secrets, policy, access.path)
+    elif isinstance(access, Fetches):  # the error page of a local server may list its settings
+        await _make_pass(secrets, policy)
+
+
+async def learn_from_input(config: Config, policy: Policy, text: str) -> None:
+    """Learn the secrets that a prompt or a hook's answer may show. No call need have run yet."""
+    await _make_pass(config.secrets, policy)
+    if "diff --git " in text:
+        await asyncio.to_thread(config.secrets.add_diff, text, str(policy.project))
 
 
 async def learn_from_output(config: Config, policy: Policy, text: str, *, opaque: bool) -> None:
@@ -77,6 +82,15 @@ async def learn_from_output(config: Config, policy: Policy, text: str, *, opaque
         for top in (policy.project, *policy.added):
             for path in await _files_with_keys(config, top):
                 await _learn_file(secrets, policy, path)
+
+
+async def _make_pass(secrets: Secrets, policy: Policy, *, afresh: bool = False) -> None:
+    # Calls that run together share one pass, and so reach their approvals in order.
+    async with _locks.setdefault(secrets, asyncio.Lock()):
+        last = _passes.get(secrets)
+        if afresh or last is None or not last.is_current(policy):
+            max_age = 0 if afresh else _MAX_AGE
+            _passes[secrets] = await asyncio.to_thread(_learn_all, secrets, policy, max_age)
 
 
 def _possible_key_lines(text: str) -> list[str]:

@@ -1,0 +1,78 @@
+"""Text that reaches the model before any file has been read is masked too."""
+
+import json
+
+import pytest
+
+from support.model import calls, says
+from wave_code.config.secrets import may_show_credential
+
+SECRET = "Zq8vLm2Xw9Rt4Yb7"
+PRINT = "cut -d= -f2 backend/.env"
+
+
+@pytest.fixture
+def is_masked(files, model, home):
+    """Puts the secret in a subfolder. Tells whether the model and the logs got only its mask."""
+    files({"backend/.env": f"DB_PASSWORD={SECRET}\n"})
+    model.otherwise = says("Done.")
+
+    def check(secret=SECRET):
+        logs = [log.read_text() for log in home.glob(".wave/projects/**/*.jsonl")]
+        texts = [*logs, *(request.text for request in model.requests)]
+        return "[redacted]" in model.requests[-1].text and not any(secret in it for it in texts)
+
+    return check
+
+
+@pytest.mark.parametrize("prompt", ["Why?", "/explain"])
+def test_piped_text(wave, files, is_masked, prompt):
+    files({".wave/commands/explain.md": "Explain $ARGUMENTS"})
+    wave("-p", prompt, stdin=f"Login failed with {SECRET}")
+    assert is_masked()
+
+
+def test_a_typed_password_from_the_home_folder(wave, home, is_masked):
+    (home / ".netrc").write_text("machine a.invalid login me password Tr0ub4dor&3\n")
+    wave("-p", "为什么Tr0ub4dor&3不对")
+    assert is_masked("Tr0ub4dor")
+
+
+@pytest.mark.parametrize("change", ["replaced", "deleted"])
+def test_a_value_that_a_piped_diff_removes(wave, files, git, project, is_masked, change):
+    files({"deploy/prod.env": "ADMIN_PASSWORD=old-Value-77\nPORT=8000\n"})
+    git("add", "deploy")
+    files({"deploy/prod.env": "ADMIN_PASSWORD=new-Value-88\nPORT=8000\n"})
+    if change == "deleted":
+        (project / "deploy/prod.env").unlink()
+    wave("-p", "Review this", stdin=git("diff"))
+    assert is_masked("old-Value-77")
+
+
+def test_the_output_of_a_check(wave, is_masked):
+    flags = ("--max-attempts", "2", "--output-format", "json")
+    done = wave("-p", "go", "--until", f"{PRINT}; false", *flags)
+    assert is_masked() and SECRET not in done.stdout
+
+
+@pytest.mark.parametrize("event", ["SessionStart", "UserPromptSubmit", "PreToolUse", "Stop"])
+def test_the_answer_of_a_hook(wave, model, is_masked, event):
+    objects = f"test -e said || {{ touch said; {PRINT} >&2; exit 2; }}"
+    command = objects if event in ("PreToolUse", "Stop") else PRINT
+    if event == "PreToolUse":
+        model.script(calls("Bash", command="ls"))
+    settings = {"hooks": {event: [{"hooks": [{"command": command}]}]}}
+    done = wave("-p", "go", "--settings", json.dumps(settings))
+    assert is_masked() and SECRET not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Why doesn't tests/test_discount.py pass?",
+        "Rename `ShoppingBasket` in @src/README.md, and in the JavaScript.",
+        "请修复src/main.py里的错误，然后运行所有的测试。",
+    ],
+)
+def test_an_ordinary_prompt_waits_for_no_search(prompt):
+    assert not may_show_credential(prompt)
