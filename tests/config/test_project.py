@@ -127,6 +127,32 @@ def test_a_submodules_worktree_keeps_the_superprojects_guards(load, put, project
     assert not load(project).suspended
 
 
+@pytest.mark.parametrize("pattern", ["data/private/**", "/{project}/data/private/**"])
+def test_a_deny_rule_covers_its_files_in_every_checkout(load, put, project, git, pattern):
+    one, other = project / ".wave/worktrees/one", project / ".wave/worktrees/fix/other"
+    for worktree in (one, other):
+        git("worktree", "add", str(worktree))
+    put(project / PROJECT, rules(deny=[f"Read({pattern.format(project=project)})"]))
+
+    for config in (load(project), load(one)):
+        for top in (project, one, other):
+            assert verdict(config, Reads(top / "data/private/a")) == "deny"
+            assert verdict(config, Reads(top / "lib/data/private/a")) != "deny"
+
+
+def test_a_rule_can_close_the_whole_main_checkout_to_a_worktree(load, put, project, git, home):
+    git("worktree", "add", str(worktree := project.parent / "beside"))
+    put(home / PROJECT, rules(deny=[f"Read(/{project}/**)"]))
+    assert verdict(load(worktree), Reads(project / "a")) == "deny"
+    assert verdict(load(worktree), Reads(worktree / "a")) == "allow"
+
+
+def test_a_worktree_masks_the_secrets_of_its_main_checkout(load, put, project, git):
+    git("worktree", "add", str(worktree := project / ".wave/worktrees/one"))
+    put(project / ".env", "DB_PASSWORD=Zq8vLm2Xw9Rt\n")
+    assert load(worktree).secrets.redact("refused Zq8vLm2Xw9Rt") == "refused [redacted]"
+
+
 def test_a_guard_that_a_pull_deletes_waits_for_trust(load, put, project, bare_env):
     path = put(project / PROJECT, GUARD)
     trust(bare_env, project)

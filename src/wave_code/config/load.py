@@ -201,7 +201,9 @@ def _register_secrets(config: Config) -> None:
     git_configs = (*user_git_configs(config.env), *repository_configs(config.root))
     for setting in read_settings(git_configs, config.home):
         secrets.add_git_setting(setting.key, setting.value)
-    for folder in config.folders:  # those further down are learnt before the first tool call
+    # A worktree lies inside its main checkout, where a library such as dotenv finds `.env`.
+    folders = (*config.folders, *filter(None, map(main_checkout, config.folders)))
+    for folder in folders:  # those further down are learnt when a text may show them
         for path in secret_files_in(folder):
             secrets.add_file(path)
 

@@ -35,7 +35,7 @@ def policy_for(config: Config) -> Policy:
         mode=options.mode or settings.permission_mode or "default",
         root=config.root,
         above=folders_down(config.project, config.root)[:-1],
-        submodule=None if config.folders[0] == config.project else main_checkout(config.project),
+        main=main_checkout(config.project),
         home=config.home,
         wave_home=config.data,
         added=tuple(folder for folder in dict.fromkeys(added) if folder != config.root),

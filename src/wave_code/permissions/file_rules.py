@@ -19,6 +19,7 @@ _RUN_BY_SERVERS = (
     r"(?i)/(site-packages|pyvenv\.cfg|\.?venv/(?:bin|Scripts)"
     r"|(?:node_modules|sdks)/typescript)(?:/|$)"
 )
+_WORKTREES = os.path.join(os.sep, ".wave", "worktrees", "")
 
 Matchers = tuple[tuple[Rule, Callable[[str], bool]], ...]
 
@@ -159,21 +160,8 @@ def matchers(
     """Return the path rules among `texts` that are about `tools`, each with its test of a path."""
     if not texts:
         return ()
-    places = policy.root, policy.above, policy.added, policy.home, policy.anchors
-    found = _matchers(texts, tools, restricts, *places)
-    if restricts and policy.submodule:
-        return tuple((rule, partial(_covers_either, policy, covers)) for rule, covers in found)
-    return found
-
-
-def _covers_either(policy: Policy, covers: Callable[[str], bool], path: str) -> bool:
-    """Tell whether a rule covers the path, or the same file in the submodule's usual place.
-
-    A superproject's rule names a file of a submodule's worktree by that place.
-    """
-    if within(path, policy.project):
-        return covers(path) or covers(path.replace(str(policy.project), str(policy.submodule), 1))
-    return covers(path)
+    places = policy.root, policy.above, policy.main, policy.added, policy.home, policy.anchors
+    return _matchers(texts, tools, restricts, *places)
 
 
 @lru_cache(maxsize=256)
@@ -183,6 +171,7 @@ def _matchers(
     restricts: bool,
     root: Path,
     above: tuple[Path, ...],
+    main: Path | None,
     added: tuple[Path, ...],
     home: Path,
     anchors: tuple[Anchor, ...],
@@ -192,11 +181,40 @@ def _matchers(
         return ()
     from wave_code.permissions.globs import path_matcher
 
-    starts = Policy(root=root, above=above, added=added, home=home, anchors=anchors).anchors_of
-    return tuple(
-        (rule, path_matcher(rule.pattern, starts(rule.text, restricts), home, restricts))
-        for rule in rules
-    )
+    policy = Policy(root=root, above=above, added=added, home=home, anchors=anchors)
+    own_top, main_top = str(policy.project), str(main or policy.project)
+
+    def matcher(text: str, pattern: str) -> Callable[[str], bool]:
+        covers = path_matcher(pattern, policy.anchors_of(text, restricts), home, restricts)
+        # Such a rule is there to keep a worktree's session out of the main checkout.
+        is_about_main = pattern.startswith(("/", "~")) and covers(main_top)
+        if not restricts or is_about_main:
+            return covers
+        return partial(_covers_a_copy, covers, own_top, main_top)
+
+    return tuple((rule, matcher(rule.text, rule.pattern)) for rule in rules if rule.pattern)
+
+
+def _covers_a_copy(covers: Callable[[str], bool], own: str, main: str, path: str) -> bool:
+    """Tell whether a rule covers the path, or the same file in this checkout or the main one."""
+    if covers(path):
+        return True
+    if own == main and _WORKTREES not in path:
+        return False
+    if within(own, path) or not (top := _checkout_of(path, own, main)):
+        return False
+    return any(covers(other + path[len(top) :]) for other in {own, main} - {top})
+
+
+def _checkout_of(path: str, own: str, main: str) -> str:
+    """Return the top of the session's checkout, the main one or a worktree, if one holds `path`."""
+    if own != main and within(path, own):
+        return own
+    if path.startswith(top := main + _WORKTREES):
+        for step in path[len(top) :].split(os.sep):  # a worktree's name may have slashes
+            if os.path.exists(os.path.join(top := os.path.join(top, step), ".git")):
+                return top
+    return main if within(path, main) else ""
 
 
 def _last_name(rule: Rule) -> str:

@@ -25,7 +25,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     mode: Mode = "default"
     root: Path  # the folder where the session runs
     above: tuple[Path, ...] = ()  # the project's folders above `root`, outermost first
-    submodule: Path | None = None  # in a worktree of a submodule, its place in the superproject
+    main: Path | None = None  # in a linked worktree, the top of the main checkout
     home: Path
     wave_home: Path | None = None  # None stands for ~/.wave
     added: tuple[Path, ...] = ()  # with `root`, the safe zone
