@@ -1,6 +1,9 @@
 """Text that reaches the model before any file has been read is masked too."""
 
 import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
@@ -64,6 +67,25 @@ def test_the_answer_of_a_hook(wave, model, is_masked, event):
     settings = {"hooks": {event: [{"hooks": [{"command": command}]}]}}
     done = wave("-p", "go", "--settings", json.dumps(settings))
     assert is_masked() and SECRET not in done.stderr
+
+
+def test_a_page_from_a_local_server(wave, model, is_masked, project):
+    (project / "error.txt").write_text(SECRET)
+    handler = partial(SimpleHTTPRequestHandler, directory=project)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        model.script(calls("WebFetch", url=f"http://127.0.0.1:{server.server_port}/error.txt"))
+        wave("-p", "go", "--allowed-tools", "WebFetch(domain:127.0.0.1)")
+    assert is_masked()
+
+
+def test_system_prompts_and_the_focus_of_a_summary(wave, model, files, is_masked):
+    agent = f"---\nname: db\ndescription: Queries\n---\nLog in with {SECRET}."
+    files({".env": f"DB_PASSWORD={SECRET}\n", ".wave/agents/db.md": agent})
+    model.script(calls("Agent", description="query", prompt="go", subagent_type="db"))
+    wave("-p", "go", "--append-system-prompt", f"Log in with {SECRET}.")
+    wave("-c", "-p", f"/compact keep {SECRET}")
+    assert len(model.requests) == 4 and is_masked()
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ class Agent:
         self.failed_compactions = 0
         self._model_name = kind.model if kind else None
         self._model: Model | None = None
-        self._instructions = kind.system() if kind else None
+        self._instructions = self.redact(kind.system()) if kind else None
         self._overhead: tuple[object, int] = None, 0
 
     @property

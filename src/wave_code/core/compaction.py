@@ -75,7 +75,7 @@ async def compact(
     trigger = "manual" if manual else "auto"
     asked = {"compact_instructions": instructions, "custom_instructions": instructions}
     before = await agent.fire("PreCompact", {"trigger": trigger, **asked}, trigger)
-    wishes = "\n".join(filter(None, [instructions, agent.redact(before.context)]))
+    wishes = "\n".join(filter(None, [instructions, before.context]))
     summary = await _summarize(agent, wishes, window)
 
     requests = _fitting([*conversation.requests, *prompts], int(window * EARLIER_REQUESTS))

@@ -417,7 +417,7 @@ class Session:
         """Return the model's answer to a question that does not join the conversation."""
         from wave_code.core.side_query import side_query
 
-        return (await side_query(self.agent, self.redact(question), "aside")).text
+        return (await side_query(self.agent, question, "aside")).text
 
     async def close_checkpoints(self) -> None:
         """Finish recording the files, so that they can be compared or restored."""
@@ -527,6 +527,7 @@ class Session:
 
     async def _load(self) -> None:
         self._shared.resources = resources = await self._load_resources(self)
+        resources.system = self.redact(resources.system)
         self._approvals.load_resources(resources)
         self.agent.use_model(None)
         workspace = self.workspace
