@@ -311,6 +311,26 @@ async def test_with_the_users_yes_it_is_removed_and_the_session_returns(
     assert len(git("worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.parametrize("how", ["flag", "tool"])
+def test_a_subfolders_rules_hold_in_its_worktree(wave, model, git, files, project, how):
+    files({"api/.wave/settings.json": '{"permissions": {"deny": ["Bash(touch *)"]}}'})
+    if how == "tool":
+        model.script(calls("EnterWorktree", name="x"))
+    model.script(calls("Bash", command="touch a"), says("Denied."))
+    wave("-p", "go", "--afk", *(["-w", "x"] if how == "flag" else []), cwd=project / "api")
+    assert "denied by the rule Bash(touch *)" in model.requests[-1].last
+    assert len(git("worktree", "list").splitlines()) == 1
+
+
+def test_a_check_runs_in_the_worktrees_copy_of_the_subfolder(wave, model, git, files, project):
+    files({"check.sh": "true", "api/check.sh": "false"})
+    git("add", ".")
+    git("commit", "-m", "Add checks")
+    model.script(says("Done."))
+    flags = ("-w", "x", "--until", "sh check.sh", "--max-attempts", "1")
+    assert wave("-p", "go", *flags, cwd=project / "api").returncode == 1
+
+
 def test_a_worktree_session_can_rewind(wave, model, git, project):
     model.script(calls("Bash", command="touch a"), says("Made."))
     wave("-w", "x", "-p", "make it", "--afk")

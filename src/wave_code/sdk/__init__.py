@@ -181,12 +181,12 @@ async def _open_in_worktree(config: Config) -> tuple[Config, SessionLog, str]:
     """Open the session in a worktree. Also return what the user and the model must know of it."""
     from wave_code.extensions.plugins.loading import load_plugins
     from wave_code.extensions.registration import load_hooks
-    from wave_code.worktrees.lifecycle import create_worktree, leave_worktree
+    from wave_code.worktrees.lifecycle import create_worktree, leave_worktree, starting_folder
 
     hooks = load_hooks(config, load_plugins(config)[0])
     worktree = await create_worktree(config, config.options.worktree, hooks)
     try:
-        inside = _moved(config, worktree.path)
+        inside = _moved(config, starting_folder(worktree, config.root))
         return inside, _open_log(inside), worktree.warning
     except WaveError:
         await leave_worktree(worktree, config.command_env, hooks, lambda text: None)

@@ -85,7 +85,7 @@ class ResourceLoader:
             config = self._reload(session.options)
         memory, small = memory_dir(config), _is_small(config)
         policy = _policy(config, session.log, memory)
-        self._worktree_lock.move(config.data, config.root if policy.fenced else None)
+        self._worktree_lock.move(config.data, config.project if policy.fenced else None)
         instructions = load_instructions(config, readable(policy))
         resources = Resources(
             config=config,

@@ -46,12 +46,13 @@ class EnterWorktree(Tool[EnterArgs]):
         if current := worktrees.worktree_at(resources.config.root, resources.config.command_env):
             raise ToolError(f"This session is already in the worktree {current.path}.")
         worktree = await worktrees.create_worktree(resources.config, args.name, resources.hooks)
-        await self._session.move_to(worktree.path)
+        folder = worktrees.starting_folder(worktree, resources.config.root)
+        await self._session.move_to(folder)
         branch = f", on the branch {worktree.branch}" if worktree.branch else ""
         behind = f"Uncommitted changes stayed in {worktree.main}."
         if worktree.warning:
             self._session.publish(Notice(worktree.warning, "warning"))
-        text = f"Now in {worktree.path}{branch}. {behind} {worktree.warning}"
+        text = f"Now in {folder}{branch}. {behind} {worktree.warning}"
         return Output(text.rstrip(), worktree.name)
 
 

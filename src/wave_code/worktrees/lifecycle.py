@@ -69,6 +69,19 @@ async def create_worktree(
     return replace(worktree, warning=await _warning(Git.for_user(worktree.path, env)))
 
 
+def starting_folder(worktree: Worktree, folder: Path) -> Path:
+    """Return the worktree's copy of `folder`, where the folder's guards and check apply."""
+    top = repo_root(folder)
+    if worktree.hooked or top is None:
+        return worktree.path
+    inside = worktree.path / folder.relative_to(top)
+    try:
+        inside.mkdir(parents=True, exist_ok=True)  # the worktree's commit may lack it
+    except OSError as error:
+        raise WaveError(f"Cannot start in {inside}: {error.strerror}.") from error
+    return inside
+
+
 async def remove_worktree(worktree: Worktree, env: Mapping[str, str], hooks: Hooks) -> None:
     """Delete a worktree and its own branch, whatever they hold. Any other branch is kept."""
     git = Git.for_user(worktree.main, env)
