@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from wave_code.checkpoints import recorder, repositories, scanner, snapshots
+from wave_code.checkpoints import recorder, repositories, scanner, seeding, snapshots
 from wave_code.checkpoints.findings import Amount
 from wave_code.protocol.errors import SessionError
 from wave_code.system import coverage
@@ -526,6 +526,39 @@ async def test_a_first_scan_starts_from_the_users_split_index(history, git, monk
     await history.turn("rm *.txt")
     await history.rewind()
     assert (history.root / "3.txt").read_text() == "3\n"
+
+
+async def test_files_outside_a_sparse_index_are_watched(history, git, monkeypatch):
+    # Git needs trees to read a sparse index. Here the store gets them while the scan is under way.
+    listed, stocked = asyncio.Event(), asyncio.Event()
+    look, stock, others = seeding._look_at_files, scanner.Scanner._stock_store, scanner._others
+    loop = asyncio.get_running_loop()
+
+    def look_at_listing(*args):
+        loop.call_soon_threadsafe(listed.set)
+        return look(*args)
+
+    async def stock_after_listing(self, git):
+        await listed.wait()
+        known = await stock(self, git)
+        stocked.set()
+        return known
+
+    async def others_after_stocking(git):
+        await stocked.wait()
+        return await others(git)
+
+    monkeypatch.setattr(seeding, "_look_at_files", look_at_listing)
+    monkeypatch.setattr(scanner.Scanner, "_stock_store", stock_after_listing)
+    monkeypatch.setattr(scanner, "_others", others_after_stocking)
+    history.user(
+        "mkdir app far; echo 1 | tee app/a far/a far/b; git add .; git commit -qm x;"
+        "git sparse-checkout set --sparse-index app; mkdir far; echo mine > far/a"
+    )
+    before = history.picture(history.root)
+    await history.turn("echo 2 | tee far/a far/b")
+    assert await history.rewind() == []
+    assert history.picture(history.root) == before
 
 
 async def test_a_small_change_leaves_the_large_part_of_the_index_alone(history, git):

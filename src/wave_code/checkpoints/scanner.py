@@ -213,11 +213,12 @@ async def _compare_with_seed(
     git: Git, user_git: Git, findings: Findings, written: int, stocked: Awaitable[object]
 ) -> set[bytes]:
     """Compare as `_compare_with_last` does, with an index copied from the user's repository."""
+    reader = seeding.with_their_objects(git, user_git.cwd)
 
     async def ask_git() -> tuple[list[bytes], set[bytes]]:
         # On one core, because `untrusted_entries` takes longer and needs another.
-        found = await git.names("-c", "core.preloadIndex=false", *_STALE), await _others(git)
-        await git("update-index", "--split-index")  # now, while that core is free
+        found = await reader.names("-c", "core.preloadIndex=false", *_STALE), await _others(reader)
+        await reader("update-index", "--split-index")  # now, while that core is free
         return found
 
     async with beside(ask_git()) as asking:

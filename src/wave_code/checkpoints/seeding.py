@@ -42,6 +42,16 @@ def copy_index(root: Path, target: Path) -> int | None:
     return written
 
 
+def with_their_objects(git: Git, root: Path) -> Git:
+    """Return a git that can also read the objects of the checkout's own repository.
+
+    The copied index needs them if it is sparse: it then has a tree in place of a folder's files,
+    and git silently skips a tree that the store does not have yet.
+    """
+    theirs = common_git_dir(root)
+    return git.borrowing(theirs / "objects") if theirs else git
+
+
 async def untrusted_entries(
     git: Git, user_git: Git, findings: Findings, written: int, stocked: Awaitable[object]
 ) -> set[bytes]:
@@ -49,7 +59,7 @@ async def untrusted_entries(
 
     `stocked` is done when the store has the repository's objects.
     """
-    listing = await git("ls-files", "-svz")
+    listing = await with_their_objects(git, user_git.cwd)("ls-files", "-svz")
     entries = listing.split(b"\0")[:-1]
 
     async def blob_sizes() -> list[bytes]:
@@ -132,9 +142,7 @@ async def _filtered(user_git: Git, listing: bytes) -> set[bytes]:
 
 async def copy_blobs(git: Git, root: Path) -> None:
     """Copy compressed blobs from a repository that could be neither linked nor copied whole."""
-    if (theirs := common_git_dir(root)) is None:
-        return
-    lender = git.borrowing(theirs / "objects")
+    lender = with_their_objects(git, root)
     with suppress(GitError):  # the files are then read instead
         blobs = _blobs(await lender.names("ls-files", "-svz"))
         found = await lender("cat-file", "--batch-check=%(objectname)", "--buffer", stdin=blobs)
