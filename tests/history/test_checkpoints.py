@@ -528,6 +528,23 @@ async def test_a_first_scan_starts_from_the_users_split_index(history, git, monk
     assert (history.root / "3.txt").read_text() == "3\n"
 
 
+@pytest.mark.parametrize("first_scan", [False, True])
+@pytest.mark.parametrize("emptying", ["rm out/deep/a", "rm -r out/deep"])
+async def test_a_folder_that_the_user_emptied_stays(
+    history, git, monkeypatch, first_scan, emptying
+):
+    monkeypatch.setattr(scanner, "_FEW_FOLDERS", 0)
+    history.user("mkdir -p out/deep; echo 1 > out/deep/a; git add .")
+    if not first_scan:
+        await history.turn("true")
+    history.user(emptying)
+    before = list((history.root / "out").rglob("*"))
+    await history.turn("mkdir -p out/deep; touch out/deep/new")
+    assert await history.rewind() == []
+    assert (history.root / "out").is_dir()
+    assert list((history.root / "out").rglob("*")) == before
+
+
 async def test_files_outside_a_sparse_index_are_watched(history, git, monkeypatch):
     # Git needs trees to read a sparse index. Here the store gets them while the scan is under way.
     listed, stocked = asyncio.Event(), asyncio.Event()

@@ -113,15 +113,19 @@ class Findings:
 
     def revisit(self, names: Iterable[bytes]) -> list[bytes]:
         """Take in files that the index holds, and return those that are now something else."""
-        others = []
+        others, lost_a_file = [], set()
         for name in names:
             # Git would keep the old content of a file whose size and second are still the same.
             self.dropped.append(name)
             self.modes.pop(name, None)
             self.recent.pop(name, None)
-            info = self.lstat(name) if name.rpartition(b"/")[0] in self.folders else None
-            if info and not self._save(name, info):
+            folder = name.rpartition(b"/")[0]
+            info = self.lstat(name) if folder in self.folders else None
+            if not info:
+                lost_a_file.add(folder)
+            elif not self._save(name, info):
                 others.append(name)
+        self._note_emptied(lost_a_file)
         return others
 
     def visit(self, names: Iterable[bytes]) -> list[bytes]:
@@ -289,6 +293,18 @@ class Findings:
         self.folder_times[name] = changed_at if is_telling else 0
         if may_be_checkout and os.access(self._top + name + b"/.git", os.F_OK):
             self.checkouts.add(name)
+
+    def _note_emptied(self, folders: Iterable[bytes]) -> None:
+        """Note what is left empty of these folders. Git lists none that has files in the index."""
+        remaining = set()
+        for folder in folders:
+            while folder not in self.folders:
+                folder = folder.rpartition(b"/")[0]
+            remaining.add(folder)
+        for folder in remaining - {b""}:
+            with suppress(OSError):
+                if not self._children(folder):
+                    self.empty.add(folder)
 
     def _children(self, name: bytes) -> list[bytes]:
         above = name + b"/" if name else b""
