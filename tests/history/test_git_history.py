@@ -108,6 +108,26 @@ async def test_an_inner_repository_comes_back_with_its_commits(history, git, wor
     assert git("status", "--porcelain", cwd=inner) == ""
 
 
+@pytest.mark.parametrize("left_out", ["blob:none", "tree:0"])
+@pytest.mark.parametrize("command", [f"git branch -qD mine; {FORGET}", "rm -rf .git"])
+async def test_a_partial_clone_gets_its_commits_back(history, left_out, command):
+    def advance(*numbers):
+        for n in numbers:
+            history.user(f"cd ../origin; echo {n} > a; git add a; git commit -qm {n}")
+
+    history.user("git init -qb main ../origin; git -C ../origin config uploadpack.allowFilter true")
+    advance(1, 2)
+    history.user(f"git clone -q --filter={left_out} file://$PWD/../origin .")
+    await history.turn("true")
+    advance(3, 4)
+    history.user(
+        "git pull -q; git switch -qc mine; echo mine > a; git commit -qam mine; git switch -q main"
+    )
+    await history.turn(command)
+    assert await history.rewind() == []
+    history.user('test "$(git show mine:a)" = mine; test "$(git rev-list --count mine)" = 5')
+
+
 async def test_looking_at_a_repository_never_fetches(history, git, tmp_path):
     git("config", "remote.origin.url", str(tmp_path))
     git("config", "remote.origin.promisor", "true")

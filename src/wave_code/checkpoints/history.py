@@ -16,10 +16,10 @@ from wave_code.checkpoints.repositories import (
     Repository,
     is_checkout,
     load_repository,
+    objects_since,
     read_repository,
 )
 from wave_code.checkpoints.snapshots import SnapshotStore, behind_link
-from wave_code.checkpoints.trees import lines
 from wave_code.protocol.text import first_few, printable
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, GitError
@@ -89,8 +89,7 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
         lender = lender.using(
             GIT_OBJECT_DIRECTORY=common / "objects", GIT_SHALLOW_FILE=common / "shallow"
         )
-        revisions = lines([*wanted, *(f"^{tip}" for tip in present.tips)])
-        await lender.write_pack(revisions, "--revs", "--missing=allow-any", "--non-empty")
+        await lender.write_pack(await objects_since(lender, wanted, present.tips), "--non-empty")
     creations = (
         b"create %s %s\n" % (name, commit.encode())
         for name, commit in repair.refs.items()

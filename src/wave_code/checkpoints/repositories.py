@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -125,12 +125,20 @@ async def save_repository(
         files = await asyncio.to_thread(_link_objects, common / "objects", store, scratch)
     elif new := repository.tips - known:
         lender = git.borrowing(common / "objects").using(GIT_SHALLOW_FILE=common / "shallow")
-        wanted = lines([*new, *(f"^{tip}" for tip in known)])
-        pack = await lender.write_pack(wanted, "--revs", "--missing=allow-any")
+        pack = await lender.write_pack(await objects_since(lender, new, known))
         files = [f"pack/pack-{pack}.pack"]
         await asyncio.to_thread(store.take_objects, Path(git.env["GIT_OBJECT_DIRECTORY"]))
     await asyncio.to_thread(history.add, [*files, *(repository.tips - known)])
     return await asyncio.to_thread(store.put, msgspec.msgpack.encode(repository))
+
+
+async def objects_since(git: Git, tips: Iterable[str], known: Iterable[str]) -> bytes:
+    """List the objects that `tips` reach and `known` do not, but none that a partial clone lacks.
+
+    `git pack-objects --revs` would stop at a missing tree.
+    """
+    listing = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin")
+    return await git(*listing, stdin=lines([*tips, *(f"^{tip}" for tip in known)]))
 
 
 def load_repository(store: SnapshotStore, blob: str) -> Repository:
