@@ -16,6 +16,9 @@ from wave_code.sdk import open_session
 
 GBK_NAME = os.fsdecode("说明".encode("gbk"))
 CHECK_OUT_AGAIN = "rm app/a other/b .git?*; git checkout -q ."
+FILTERED = "echo '*.dat filter=x' > .gitattributes"
+# As with Git LFS and git-crypt, what is committed differs from what is checked out.
+REVERSING = f"{FILTERED}; git config filter.x.clean rev; git config filter.x.smudge rev"
 
 
 @pytest.fixture
@@ -72,6 +75,33 @@ async def test_work_that_no_patch_can_hold_is_kept(options, history, project, wo
         assert (await place.collect()).kept.endswith(f"a patch cannot hold {lacks}.")
         place.mark_saved()
     assert worktrees(project) == [place.path]
+
+
+@pytest.mark.parametrize(
+    ("setup", "work", "fits"),
+    [
+        (REVERSING, "echo changed > x.dat", False),
+        (REVERSING, "git rm -q x.dat", False),
+        ("echo '*.dat working-tree-encoding=UTF-16LE' > .gitattributes", "cp x.dat y.dat", False),
+        (f"{FILTERED}; git config filter.x.clean 'grep -v output'", "echo output >> x.dat", True),
+        (FILTERED, "echo changed > x.dat", True),
+    ],
+    ids=["filtered", "filtered and deleted", "encoded", "only cleaned", "filter not installed"],
+)
+async def test_a_file_that_git_converts_does_not_spoil_the_patch(
+    options, history, project, setup, work, fits
+):
+    history.user(f"{setup}; echo abc > x.dat; git add .; git commit -qm x")
+    async with isolated(options, pytest.fail) as place:
+        history.user(f"cd {place.path}; echo 2 > app/a; {work}")
+        expected, found = history.picture(place.path), await place.collect()
+        place.mark_saved()
+    subprocess.run(["git", "apply"], input=found.patch, cwd=project, env=options.env, check=True)
+    assert (project / "app/a").read_text() == "2\n"
+    if fits:
+        assert (found.kept, worktrees(project), history.picture(project)) == ("", [], expected)
+    else:
+        assert found.kept.endswith(".dat.") and worktrees(project) == [place.path]
 
 
 @pytest.mark.parametrize("stash", ["git stash -qu", "git stash -qum later"])
