@@ -16,7 +16,7 @@ from wave_code.checkpoints.repositories import (
     Repository,
     is_checkout,
     load_repository,
-    objects_since,
+    pack_history,
     read_repository,
 )
 from wave_code.checkpoints.snapshots import SnapshotStore, behind_link
@@ -89,7 +89,7 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
         lender = lender.using(
             GIT_OBJECT_DIRECTORY=common / "objects", GIT_SHALLOW_FILE=common / "shallow"
         )
-        await lender.write_pack(await objects_since(lender, wanted, present.tips), "--non-empty")
+        await pack_history(lender, wanted, present.tips, "--non-empty")
     creations = (
         b"create %s %s\n" % (name, commit.encode())
         for name, commit in repair.refs.items()

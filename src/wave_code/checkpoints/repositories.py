@@ -125,20 +125,21 @@ async def save_repository(
         files = await asyncio.to_thread(_link_objects, common / "objects", store, scratch)
     elif new := repository.tips - known:
         lender = git.borrowing(common / "objects").using(GIT_SHALLOW_FILE=common / "shallow")
-        pack = await lender.write_pack(await objects_since(lender, new, known))
+        pack = await pack_history(lender, new, known)
         files = [f"pack/pack-{pack}.pack"]
         await asyncio.to_thread(store.take_objects, Path(git.env["GIT_OBJECT_DIRECTORY"]))
     await asyncio.to_thread(history.add, [*files, *(repository.tips - known)])
     return await asyncio.to_thread(store.put, msgspec.msgpack.encode(repository))
 
 
-async def objects_since(git: Git, tips: Iterable[str], known: Iterable[str]) -> bytes:
-    """List the objects that `tips` reach and `known` do not, but none that a partial clone lacks.
-
-    `git pack-objects --revs` would stop at a missing tree.
-    """
-    listing = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin")
-    return await git(*listing, stdin=lines([*tips, *(f"^{tip}" for tip in known)]))
+async def pack_history(git: Git, tips: Iterable[str], known: Iterable[str], *options: str) -> str:
+    """Pack the objects that `tips` reach and `known` do not, and return the pack's id."""
+    wanted, walk = lines([*tips, *(f"^{tip}" for tip in known)]), "--missing=allow-any"
+    try:
+        return await git.write_pack(wanted, "--revs", walk, *options)
+    except GitError:  # it stops at a tree that a partial clone lacks, and `rev-list` does not
+        listing = ("rev-list", "--objects", "--no-object-names", walk, "--stdin")
+        return await git.write_pack(await git(*listing, stdin=wanted), *options)
 
 
 def load_repository(store: SnapshotStore, blob: str) -> Repository:
