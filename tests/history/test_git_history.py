@@ -126,6 +126,7 @@ async def test_a_partial_clone_gets_its_commits_back(history, left_out, command)
     await history.turn(command)
     assert await history.rewind() == []
     history.user('test "$(git show mine:a)" = mine; test "$(git rev-list --count mine)" = 5')
+    history.user("git fsck --full; git gc -q")
 
 
 async def test_looking_at_a_repository_never_fetches(history, git, tmp_path):

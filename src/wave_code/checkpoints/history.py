@@ -26,6 +26,7 @@ from wave_code.system.git import Git, GitError
 from wave_code.system.paths import common_git_dir
 
 _NOTHING = Repository()
+_PARTIAL_CLONE = r"^(remote\..*\.promisor|extensions\.partialclone)$"  # the settings of one
 
 
 class Repair(Struct):
@@ -89,7 +90,10 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
         lender = lender.using(
             GIT_OBJECT_DIRECTORY=common / "objects", GIT_SHALLOW_FILE=common / "shallow"
         )
-        await pack_history(lender, wanted, present.tips, "--non-empty")
+        pack = await pack_history(lender, wanted, present.tips, "--non-empty")
+        if is_new and pack and await git("config", "--get-regexp", _PARTIAL_CLONE, codes=(0, 1)):
+            # Without this mark, git takes the objects that the clone never had for damage.
+            (common / "objects" / "pack" / f"pack-{pack}.promisor").touch()
     creations = (
         b"create %s %s\n" % (name, commit.encode())
         for name, commit in repair.refs.items()
