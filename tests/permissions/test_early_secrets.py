@@ -8,7 +8,6 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from support.model import calls, says
-from wave_code.config.secrets import may_show_credential
 
 SECRET = "Zq8vLm2Xw9Rt4Yb7"
 PRINT = "cut -d= -f2 backend/.env"
@@ -88,13 +87,24 @@ def test_system_prompts_and_the_focus_of_a_summary(wave, model, files, is_masked
     assert len(model.requests) == 4 and is_masked()
 
 
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        "Why doesn't tests/test_discount.py pass?",
-        "Rename `ShoppingBasket` in @src/README.md, and in the JavaScript.",
-        "请修复src/main.py里的错误，然后运行所有的测试。",
-    ],
-)
-def test_an_ordinary_prompt_waits_for_no_search(prompt):
-    assert not may_show_credential(prompt)
+@pytest.mark.parametrize("prompt", ["go", "/explain"])
+def test_instructions(wave, files, is_masked, prompt):
+    files({"AGENTS.md": f"Log in with {SECRET}.", ".wave/commands/explain.md": "Explain it."})
+    wave("-p", prompt, "--append-system-prompt", f"Log in with {SECRET}.")
+    assert is_masked()
+
+
+def test_a_title_and_the_description_of_a_subagent(wave, files, is_masked):
+    agent = f"---\nname: db\ndescription: Knows {SECRET}\n---\nQuery."
+    files({".env": f"DB_PASSWORD={SECRET}\n", ".wave/agents/db.md": agent})
+    wave("-p", f"Try {SECRET}")
+    assert wave("-c", "-p", f"/rename Try {SECRET}").returncode == 0
+    assert is_masked()
+
+
+def test_a_secret_that_an_interrupted_command_has_just_made(wave, model, is_masked):
+    made = "echo API_PASSWORD=$(echo 7bY4tR9wX2mLv8qQ | rev) > new.env"
+    model.script(calls("Bash", command=f"{made}; cut -d= -f2 < $(ls *nv); sleep 60"))
+    wave("-p", "go", "--afk", "--timeout", "3")
+    wave("-c", "-p", "go on")
+    assert "Its last output" in model.requests[-1].text and is_masked("Qq8vLm2Xw9Rt4Yb7")

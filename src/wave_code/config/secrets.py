@@ -220,17 +220,6 @@ class Secrets:
         return f"<{len(self._masks)} secrets>"
 
 
-def may_show_credential(text: str) -> bool:
-    """Tell whether a text is more than one line of ordinary words, names and paths."""
-    if any(mark in text for mark in "\n=:"):
-        return True
-    for run in re.findall(r"[!-.0-~]{8,}", text):  # of ASCII, between spaces and slashes
-        word = run.strip("`'\"(),.;!?@")
-        if not re.fullmatch(r"[A-Za-z_.'-]{,24}", word) or looks_random(word):
-            return True
-    return False
-
-
 def _mask_behind(names: Iterable[str], value: str, text: str) -> str:
     """Mask the whole `value` where one of `names` is set to it, in any common syntax."""
     lead = rf"""(?:{"|".join(map(re.escape, sorted(names)))})[\\"' \t=:>]{{1,20}}"""

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from wave_code.config.load import Config
 from wave_code.config.options import Options
-from wave_code.config.secrets import may_show_credential
 from wave_code.core.context import SessionContext
 from wave_code.core.inbox import Inbox
 from wave_code.core.late_checks import LateChecks
@@ -20,10 +19,11 @@ from wave_code.core.situation import describe_deferred, describe_permissions
 from wave_code.core.tool import Tool, ToolContext
 from wave_code.core.workspace import Workspace
 from wave_code.permissions.decide import hidden
+from wave_code.permissions.learning import learn_from_input
 from wave_code.permissions.policy import Policy
 from wave_code.prompts import prompt
 from wave_code.protocol.access import Access
-from wave_code.protocol.entries import Entry, SkillUsed
+from wave_code.protocol.entries import Entry, SkillUsed, Titled
 from wave_code.protocol.errors import ConfigError, ToolError
 from wave_code.protocol.events import Event, QueueChanged, Recorded
 from wave_code.protocol.hooks import HookEvent, HookResult, Hooks
@@ -60,7 +60,7 @@ class Agent:
         self.failed_compactions = 0
         self._model_name = kind.model if kind else None
         self._model: Model | None = None
-        self._instructions = self.redact(kind.system()) if kind else None
+        self._instructions = kind.system() if kind else None
         self._overhead: tuple[object, int] = None, 0
 
     @property
@@ -129,7 +129,8 @@ class Agent:
 
     def prompt(self) -> Prompt:
         policy = self.policy
-        system = _system(self._instructions or self.resources.system, policy.root, policy.added)
+        instructions = self.redact(self._instructions or self.resources.system)
+        system = _system(instructions, policy.root, policy.added)
         specs = [tool.spec for tool in self.described.values()]
         if self._overhead[0] != (system, specs):
             self._overhead = (system, specs), text_tokens(system) + len(json_line(specs)) // 4
@@ -183,20 +184,16 @@ class Agent:
                 entry = replace(entry, text=redact(entry.text))
             case SkillUsed():
                 entry = replace(entry, text=redact(entry.text))
+            case Titled():
+                entry = replace(entry, custom_title=redact(entry.custom_title))
         self.emit(Recorded(self.log.append(entry)))
 
     def redact(self, text: str) -> str:
         return text and self.config.secrets.redact(well_formed(text))
 
-    async def learn_from(self, text: str) -> None:
-        """Learn the secrets that a prompt or a hook's answer may show, before it is redacted.
-
-        Ordinary words do not wait for the search for secret files.
-        """
-        if may_show_credential(text):
-            from wave_code.permissions.learning import learn_from_input
-
-            await learn_from_input(self.config, self.policy, text)
+    async def learn_secrets(self, text: str) -> None:
+        """Learn the project's secrets, and those in `text`, before anything is redacted."""
+        await learn_from_input(self.config, self.policy, text)
 
     async def fire(
         self, event: HookEvent, payload: dict[str, Any], subject: str = ""
@@ -204,7 +201,7 @@ class Agent:
         """Run hooks whose answer goes to the model."""
         result = await self.hooks.fire(event, payload, subject)
         for text in filter(None, (result.blocked, result.halt, result.context, result.prompt)):
-            await self.learn_from(text)
+            await self.learn_secrets(text)
         return result
 
     def remind(self, topic: str, text: str) -> None:

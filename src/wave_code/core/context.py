@@ -1,7 +1,6 @@
 """What all the agents of one session share."""
 
 import asyncio
-import math
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wave_code.config.options import Options
-from wave_code.config.secret_files import secret_files_under
 from wave_code.core.approvals import Approvals
 from wave_code.core.jobs import Jobs
 from wave_code.core.resources import Resources
@@ -27,7 +25,6 @@ if TYPE_CHECKING:
     from wave_code.system.coverage import Coverage
 
 PREPARE_AFTER = 0.3  # seconds; a turn that ends sooner and writes nothing starts no scan
-SEARCH_AFTER = 0.02  # the same, for the search for secret files
 
 
 class SessionContext:
@@ -47,7 +44,6 @@ class SessionContext:
         self.dollars_spent = 0.0
         self._checkpoints: Checkpoints | None = None
         self._preparing: asyncio.Task[None] | None = None
-        self._searching: asyncio.Task[None] | None = None
         self._checkouts: list[Checkout] = []  # whose status may be yet to come
         self._has_written = False
 
@@ -102,10 +98,8 @@ class SessionContext:
         finally:
             await checkpoints.after_write(path)
 
-    async def look_around(self, checkout: Checkout, remind: Callable[[UserMessage], None]) -> None:
-        """Describe the checkout, and look for secret files, which the first call would wait for."""
-        if self._searching is None:
-            self._searching = asyncio.create_task(self._search())
+    async def describe(self, checkout: Checkout, remind: Callable[[UserMessage], None]) -> None:
+        """Tell the model about the checkout. A slow status follows, unless a write comes first."""
         self._checkouts.append(checkout)
         await checkout.tell(remind)
 
@@ -138,16 +132,11 @@ class SessionContext:
         if may_write and not self._has_written and (config.project / ".git").exists():
             await self._recorder().prepare()
 
-    async def _search(self) -> None:
-        await asyncio.sleep(SEARCH_AFTER)
-        # A quick first call may have made the search meanwhile.
-        await asyncio.to_thread(secret_files_under, self.resources.config.project, max_age=math.inf)
-
     async def _stop_looking(self) -> None:
-        tasks = filter(None, (self._preparing, self._searching))
-        self._preparing = self._searching = None
+        preparing, self._preparing = self._preparing, None
         try:
-            await cancel(*tasks)
+            if preparing is not None:
+                await cancel(preparing)
         finally:
             await self._stop_describing()
 

@@ -145,9 +145,7 @@ class _Call:
         try:
             output = await self._output()
         except asyncio.CancelledError:
-            result = unfinished(call, "Interrupted by the user")
-            tail = f"\nIts last output:\n{self._tail}" if self._tail else ""
-            agent.record(replace(result, text=result.text + tail))
+            await self._record_interruption()
             raise
         finally:
             self._running = False
@@ -180,6 +178,15 @@ class _Call:
         except DeniedError as error:
             self._report_denial(error)
             raise
+
+    async def _record_interruption(self) -> None:
+        agent, result = self.agent, unfinished(self.call, "Interrupted by the user")
+        try:
+            if tail := self._tail:
+                await learn_from_output(agent.config, agent.policy, tail, opaque=True)
+                result = replace(result, text=f"{result.text}\nIts last output:\n{tail}")
+        finally:
+            agent.record(result)
 
     async def _output(self) -> Output:
         try:

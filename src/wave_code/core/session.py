@@ -24,6 +24,7 @@ from wave_code.core.scheduler import Scheduler
 from wave_code.core.situation import LATE_STATUS, Checkout
 from wave_code.core.tool import Output
 from wave_code.core.workspace import Workspace
+from wave_code.permissions.learning import learn_from_output
 from wave_code.permissions.policy import Policy
 from wave_code.permissions.rules import check_rules
 from wave_code.protocol.access import Mode
@@ -236,7 +237,7 @@ class Session:
         await self._follow_settings()
         if called := find_command(text, self.resources.commands):
             command, arguments = called
-            await self.agent.learn_from(arguments)  # a skill makes a prompt of them
+            await self.agent.learn_secrets(arguments)  # it may start a turn
             return await command.run(arguments)
         await self.prompt(text, images, display)
         return None
@@ -247,7 +248,7 @@ class Session:
         messages = await self._compose(text, images, display)
         checkout, self.checkout = self.checkout, None
         if "git" not in self.conversation.topics:
-            await self._shared.look_around(
+            await self._shared.describe(
                 checkout or Checkout(self.config),
                 lambda message: self.agent.inbox.put(message, wakes=False),
             )
@@ -261,7 +262,7 @@ class Session:
         hook = await self.agent.fire("UserPromptSubmit", payload)
         if refusal := hook.blocked or hook.halt:
             raise WaveError(f"A hook blocked the prompt: {refusal}")
-        await self.agent.learn_from(text)
+        await self.agent.learn_secrets(text)
         attached = [reminder(hook.context)] if hook.context else []
         message = UserMessage(text, tuple(images), display=display)
         if "@" in text or "＠" in text:
@@ -398,8 +399,6 @@ class Session:
 
         It starts in `cwd`, or else where the session started.
         """
-        from wave_code.permissions.learning import learn_from_output
-
         workspace = replace(self.workspace, cwd=cwd or self.workspace.root)
         context = replace(
             self.agent.tool_context(), workspace=workspace, policy=policy or self.policy
@@ -527,7 +526,6 @@ class Session:
 
     async def _load(self) -> None:
         self._shared.resources = resources = await self._load_resources(self)
-        resources.system = self.redact(resources.system)
         self._approvals.load_resources(resources)
         self.agent.use_model(None)
         workspace = self.workspace

@@ -24,6 +24,7 @@ async def side_query(
 
     The prompt starts as the agent's own does, so that the provider's cache serves it.
     """
+    await agent.learn_secrets(question)
     prompt, tail, question = agent.prompt(), "", agent.redact(question)
     messages = [*(prompt.messages if history is None else history), UserMessage(question)]
     # A shortened history has no estimate to hold the server's count against.

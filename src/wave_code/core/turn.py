@@ -4,6 +4,7 @@ import asyncio
 
 from wave_code.core.agent import Agent
 from wave_code.core.repeats import Repeats
+from wave_code.permissions.learning import learn_from_output
 from wave_code.protocol.entries import Spent
 from wave_code.protocol.errors import LimitError, ModelError
 from wave_code.protocol.events import Notice, Retrying, TextDelta
@@ -72,8 +73,6 @@ async def _learn_from_jobs(agent: Agent) -> None:
     """Learn the secrets in the jobs' waiting notices. More of them may arrive meanwhile."""
     learnt = ""
     while (text := "".join(notice.text for notice in agent.inbox.notices)) != learnt:
-        from wave_code.permissions.learning import learn_from_output
-
         await learn_from_output(agent.config, agent.policy, text, opaque=True)
         learnt = text
 

@@ -109,7 +109,8 @@ class ResourceLoader:
         skill_tool = partial(listed, "extensions.skills.skill_tool.SkillTool", session)
         problems += install(session, resources, plugins, skill_tool)
         for kind in resources.agent_types.values():
-            resources.tools["Agent"].description += f"\n- {kind.name}: {kind.description}"
+            line = config.secrets.redact(f"\n- {kind.name}: {kind.description}")
+            resources.tools["Agent"].description += line
         problems += await self._language_servers.install(resources, plugins, session.publish)
         wanted = config.options.only_tools
         problems += _narrow(resources, CORE_TOOLS if small and wanted is None else wanted)
