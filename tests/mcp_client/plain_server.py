@@ -88,7 +88,10 @@ for line in sys.stdin:
         print('{"jsonrpc": "2.0", "id": "roots", "method": "roots/list"}', flush=True)
     if message["method"] == "notifications/cancelled":
         note("calls", "cancelled")
-    if "id" in message:
+    if message["method"] == plan.get("fails"):
+        error = {"code": -32603, "message": "The database is down"}
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "error": error}), flush=True)
+    elif "id" in message:
         try:
             reply = {"result": answer(message["method"], message.get("params") or {})}
         except KeyError:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 
+import pytest
 from starlette.responses import Response
 
 from mcp_client.helpers import flag, notices, offered, pids, plain, reached, serving, states, use
@@ -155,6 +156,27 @@ async def test_a_failure_is_reported_though_the_run_never_needed_the_server(
         await end_once_started(session)
         assert "exited with code 3. no plan" in notices(session)
     assert not any(map(alive, pids(project)))
+
+
+@pytest.mark.parametrize(
+    ("plan", "warning", "is_kept"),
+    [
+        ({}, "", True),
+        ({"tools": ["echo", "new"]}, "", False),
+        ({"fails": "tools/list"}, "cannot list its tools: The database is down", False),
+    ],
+)
+async def test_a_run_that_ends_before_the_sdk_has_loaded_still_checks_the_tools(
+    connected, project, home, monkeypatch, plan, warning, is_kept
+):
+    async with connected(changeable(project)):
+        pass
+    monkeypatch.setattr(server, "load_sdk", asyncio.Event().wait)
+    monkeypatch.setattr(hub, "CONFIRM_SECONDS", 60)
+    async with connected(changeable(project, **plan)) as session:
+        await end_once_started(session)
+        assert notices(session) == (warning and f"MCP server db: It {warning}")
+    assert any((home / ".wave/cache/mcp").iterdir()) == is_kept
 
 
 async def test_a_run_that_ends_at_once_starts_no_program_that_worked_lately(

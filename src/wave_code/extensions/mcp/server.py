@@ -214,8 +214,11 @@ class McpServer:
             await _first_of(load_sdk(), program.fail_at_exit(), ending.wait())
         if not ending.is_set():
             return False
-        if not await program.greet():
+        if (names := await program.greet()) is None:
             raise NoHandshake("It refused the handshake.")
+        # A call corrects the memory of any other change, but nobody calls a tool that it lacks.
+        if set(names) - {*self.offer.tools, *self.offer.left_out}:
+            self._cache.forget()
         return True
 
     def _check_trust(self) -> None:

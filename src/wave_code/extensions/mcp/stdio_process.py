@@ -7,6 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from wave_code import __version__
+from wave_code.config.layers import Json
 from wave_code.extensions.mcp.server_config import ServerDefinition
 from wave_code.protocol.errors import WaveError, explain
 from wave_code.protocol.text import json_line
@@ -26,6 +27,9 @@ _GREETING = {
         "clientInfo": {"name": "wave-code", "version": __version__},
     },
 }
+_GREETED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+_LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+_METHOD_NOT_FOUND = -32601
 
 
 class StdioProcess:
@@ -73,14 +77,30 @@ class StdioProcess:
                 self._note(line)
             await asyncio.sleep(0)  # a flood of such lines must not hold the event loop
 
-    async def greet(self) -> bool:
-        """Tell whether the server accepts a handshake. Nothing else may be sent afterwards."""
-        self._program.write(json_line(_GREETING))
+    async def greet(self) -> list[str] | None:
+        """Return the names on the first page of its tools, or None if it refuses the handshake.
+
+        Raises `WaveError` if it cannot list them. Nothing else may be sent afterwards.
+        """
+        if (welcome := (await self._exchange(_GREETING)).get("result")) is None:
+            return None
+        if welcome.get("capabilities", {}).get("tools") is None:
+            return []
+        self._program.write(json_line(_GREETED))
+        answer = await self._exchange(_LIST_TOOLS)
+        if (error := answer.get("error")) and error.get("code") != _METHOD_NOT_FOUND:
+            raise WaveError(f"It cannot list its tools: {error.get('message')}")
+        tools = (answer.get("result") or {}).get("tools", ())
+        names = (tool.get("name") for tool in tools if isinstance(tool, dict))
+        return [name for name in names if isinstance(name, str)]
+
+    async def _exchange(self, request: Json) -> Json:
+        self._program.write(json_line(request))
         while True:
             with suppress(ValueError, RecursionError):  # some servers log there, in JSON
-                message = msgspec.json.decode(await self.receive())
-                if message.get("id") == 0 and "method" not in message:
-                    return "result" in message
+                message = msgspec.json.decode(await self.receive(), type=Json)
+                if message.get("id") == request["id"] and "method" not in message:
+                    return message
 
     async def fail_at_exit(self) -> None:
         """Raise `WaveError`, with the reason, once the server has exited."""
