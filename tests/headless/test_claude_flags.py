@@ -62,6 +62,14 @@ def test_session_ids_forks_and_no_persistence(wave, model):
     assert [text.rpartition("\n")[2] for text in asked][-2:] == ["one", "four"]
 
 
+@pytest.mark.parametrize("given", ["CD098F9B-1551-47AB-84CE-E730E6622474", "cd098f9b" * 4])
+def test_a_session_is_resumed_by_the_id_that_the_script_gave_it(wave, model, given):
+    model.otherwise = says("Done.")
+    assert wave.json("one", "--session-id", given)["session_id"] == given
+    assert wave.json("two", "--resume", given)["session_id"] == given
+    assert "must be a UUID" in wave("-p", "three", "--session-id", given[1:]).stderr
+
+
 def test_its_user_lines_are_prompts(wave, model):
     model.script(says("Done."))
     source = {"type": "base64", "media_type": "image/png", "data": PIXEL}

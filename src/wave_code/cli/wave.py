@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -139,12 +140,10 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def _uuid(text: str) -> str:
-    import uuid
-
-    try:
-        return str(uuid.UUID(text))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"must be a UUID, not {text!r}") from None
+    """Keep the id as it is spelt, because the script will give `--resume` the same text."""
+    if not re.fullmatch(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}", text):
+        raise argparse.ArgumentTypeError(f"must be a UUID, not {text!r}")
+    return text
 
 
 def _flags_to_repeat(args: argparse.Namespace) -> Iterator[str]:
