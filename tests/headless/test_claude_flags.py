@@ -91,3 +91,11 @@ def test_its_user_lines_are_prompts(wave, model):
 def test_an_unknown_flag_suggests_the_nearest(command, words, nearest):
     with pytest.raises(UsageError, match=f"Did you mean {nearest}\\?"):
         command.parser().parse_args(words)
+
+
+def test_a_fork_that_does_not_persist_is_not_stored(wave, model, home):
+    model.otherwise = says("Done.")
+    wave("-p", "one", "--session-id", FIRST)
+    forked = wave.json("two", "--resume", FIRST, "--fork-session", "--no-session-persistence")
+    assert forked["session_id"] != FIRST and "one" in model.requests[-1].text
+    assert [log.stem for log in home.glob(".wave/projects/*/*.jsonl")] == [FIRST]

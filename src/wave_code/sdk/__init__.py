@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from pathlib import Path
@@ -94,7 +95,8 @@ async def open_session(
         else:
             log, warning = _open_log(config), ""
         if not options.persist:
-            log = resources.enter_context(temporary_copy(config.data, log))
+            copy_id = (options.new_id or str(uuid.uuid4())) if options.fork else log.id
+            log = resources.enter_context(temporary_copy(config.data, log, copy_id))
         resources.callback(log.close)
         root = home_of(log, config.root)
         if root and root != config.root:
@@ -212,7 +214,7 @@ def _open_log(config: Config) -> SessionLog:
             data, root, session_id=options.new_id or options.resume or "", unattended=unattended
         )
     log = reopen(data, root, path)
-    if not options.fork:
+    if not options.fork or not options.persist:  # a temporary copy is made instead
         return log
     with closing(log):
         return forked(data, root, log, options.new_id)

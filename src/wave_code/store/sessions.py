@@ -122,14 +122,14 @@ def forked(data: Path, root: Path, original: SessionLog, new_id: str = "") -> Se
 
 
 @contextmanager
-def temporary_copy(data: Path, original: SessionLog) -> Iterator[SessionLog]:
+def temporary_copy(data: Path, original: SessionLog, copy_id: str) -> Iterator[SessionLog]:
     """Close `original`, and give a log with its history that is deleted afterwards."""
     import tempfile
 
     with tempfile.TemporaryDirectory(dir=private_dir(data / "tmp")) as folder:
         header = new_header(Path(original.conversation.workdir))
         with closing(original):
-            log = SessionLog(Path(folder, original.path.name), header)
+            log = SessionLog(Path(folder, f"{copy_id}.jsonl"), header)
             if original.saved:
                 log.adopt(original.entries())
         yield log
