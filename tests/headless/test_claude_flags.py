@@ -99,3 +99,11 @@ def test_a_fork_that_does_not_persist_is_not_stored(wave, model, home):
     forked = wave.json("two", "--resume", FIRST, "--fork-session", "--no-session-persistence")
     assert forked["session_id"] != FIRST and "one" in model.requests[-1].text
     assert [log.stem for log in home.glob(".wave/projects/*/*.jsonl")] == [FIRST]
+
+
+def test_an_empty_system_prompt_replaces_waves_own(wave, model):
+    model.otherwise = says("Done.")
+    assert "Restored" not in wave("-p", "go", "--system-prompt", "").stderr
+    wave("-c", "-p", "more")
+    for request in model.requests:
+        assert request.messages[0]["content"].strip().startswith("Working directory")

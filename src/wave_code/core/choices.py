@@ -35,11 +35,12 @@ def save_choices(agent: Agent, options: Options) -> None:
 
 def with_choices(options: Options, choices: Choices) -> Options:
     """Return `options` with a stored session's choices filled in where no flag outranks them."""
+    system = options.system_prompt
     return replace(
         options,
         model=options.model or choices.model,
         effort=options.effort or choices.effort,
-        system_prompt=options.system_prompt or choices.system_prompt,
+        system_prompt=choices.system_prompt if system is None else system,
         append_system_prompt=options.append_system_prompt or choices.append_system_prompt,
         sandbox=options.sandbox or (choices.sandbox and not options.sandbox_off),
         tools=choices.tools if options.tools is None else options.tools,

@@ -87,13 +87,14 @@ class ResourceLoader:
         policy = _policy(config, session.log, memory)
         self._worktree_lock.move(config.data, config.project if policy.fenced else None)
         instructions = load_instructions(config, readable(policy))
+        system = config.options.system_prompt
         resources = Resources(
             config=config,
             stale=self._stale,
             policy=policy,
             connect=partial(connect, config, self._http),
             shell=lambda command, context: self._runner().run_for_user(command, context),
-            system=config.options.system_prompt or prompt("system-small" if small else "system"),
+            system=prompt("system-small" if small else "system") if system is None else system,
             read_instructions=lambda: load_instructions(config, readable(policy)).text,
             rules_for=instructions.rules_for,
             hooks=Hooks(),
