@@ -107,3 +107,23 @@ def test_an_empty_system_prompt_replaces_waves_own(wave, model):
     wave("-c", "-p", "more")
     for request in model.requests:
         assert request.messages[0]["content"].strip().startswith("Working directory")
+
+
+def test_an_allowed_path_with_one_slash_starts_in_the_project(wave, model, project):
+    model.script(calls("Write", file_path="src/a.py", content="1"), says("Done."))
+    wave("-p", "go", "--allowedTools", "Read Edit(/src/**)")
+    assert (project / "src/a.py").read_text() == "1"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--disallowedTools", "Read(/private/**)"),
+        ("--settings", '{"permissions": {"deny": ["Read(/private/**)"]}}'),
+    ],
+)
+def test_a_denied_path_with_one_slash_holds_in_the_project(wave, model, files, flags):
+    files({"private/plan.txt": "the plan"})
+    model.script(calls("Read", file_path="private/plan.txt"), says("Denied."))
+    wave("-p", "go", *flags)
+    assert "denied by the rule" in model.requests[-1].last

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wave_code.protocol.errors import UsageError, WaveError, explain
@@ -134,8 +135,10 @@ def add_session_flags(parser: argparse.ArgumentParser, *, word_lists: bool = Fal
     add("--disallowed-tools", metavar="RULES", help="always refuse these", **listed)
     # Claude Code's spellings take every word that follows, as they do there.
     several: dict[str, Any] = {"action": "extend", "nargs": "+", "help": argparse.SUPPRESS}
-    add("--allowedTools", dest="allowed_tools", **several)
-    add("--disallowedTools", dest="disallowed_tools", **several)
+    add("--allowedTools", dest="allowed_tools", type=partial(_claude_rules, "allow"), **several)
+    add(
+        "--disallowedTools", dest="disallowed_tools", type=partial(_claude_rules, "deny"), **several
+    )
     add("--add-dir", metavar="PATH", help="add a folder to the safe zone", **listed)
     add("--sandbox", action="store_true", help="confine commands, and run them without asking")
     add("--trust-project", action="store_true", help="use this folder's settings for this run")
@@ -256,6 +259,13 @@ def session_options(args: argparse.Namespace, **fields: Any) -> "Options":
         "max_cost": getattr(args, "max_cost", None),
     }
     return Options(**given | fields)
+
+
+def _claude_rules(verdict: str, text: str) -> str:
+    from wave_code.config.layers import as_claude_reads
+    from wave_code.permissions.rules import split_rules
+
+    return ",".join(as_claude_reads(split_rules(text), verdict))
 
 
 def json_or_path(text: str) -> str:

@@ -124,15 +124,18 @@ def read_layer(path: Path, folder: Path | None = None) -> Layer:
 
 def flag_layer(given: str, cwd: Path, home: Path) -> Layer:
     """Read a value of `--settings`, which is JSON text or the path of a file."""
-    if given.lstrip().startswith("{"):
-        return make_layer(Path(FLAG), parse_json(given, FLAG))
-    path = expand(given, cwd, home)
-    try:
-        text = read_text(path, SIZE_LIMIT)  # it may be a pipe, as in `--settings <(...)`
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ConfigError(f"{FLAG}: cannot read {path}: {cause}.") from None
-    return make_layer(path, parse_json(text, path))
+    path, text = Path(FLAG), given
+    if not given.lstrip().startswith("{"):
+        path = expand(given, cwd, home)
+        try:
+            text = read_text(path, SIZE_LIMIT)  # it may be a pipe, as in `--settings <(...)`
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise ConfigError(f"{FLAG}: cannot read {path}: {cause}.") from None
+    layer = make_layer(path, parse_json(text, path))
+    if rules := layer.values.get("permissions"):  # they may have been written for Claude Code
+        layer.values["permissions"] = _anchor(rules, ".", ("ask", "deny"))
+    return layer
 
 
 def make_layer(path: Path, found: Json, *, home: bool = False) -> Layer:
@@ -155,7 +158,8 @@ def make_layer(path: Path, found: Json, *, home: bool = False) -> Layer:
             values.pop("hooks", None)
             values.pop("statusLine", None)
         if rules:
-            values["permissions"] = _anchor(values["permissions"], "~/.claude" if home else ".")
+            base, verdicts = "~/.claude" if home else ".", ("allow", "ask", "deny")
+            values["permissions"] = _anchor(values["permissions"], base, verdicts)
     return Layer(path, values)
 
 
@@ -229,15 +233,15 @@ def anchored(rule: str, base: str = ".") -> str:
     return f"{tool}({base}{pattern}" if rooted and tool in ("Read", "Edit", "Write") else rule
 
 
-def _anchor(permissions: Json, base: str) -> Json:
-    """Anchor a file's rules at its folder. A rule that restricts is kept under both readings."""
-    result = dict(permissions)
-    for key in permissions.keys() & {"allow", "ask", "deny"}:
-        kept = [] if key == "allow" else permissions[key]
-        result[key] = list(
-            dict.fromkeys([*kept, *(anchored(rule, base) for rule in permissions[key])])
-        )
-    return result
+def as_claude_reads(rules: list[str], verdict: str, base: str = ".") -> list[str]:
+    """Anchor rules at their folder. A rule that restricts is kept under both readings."""
+    kept = [] if verdict == "allow" else rules
+    return list(dict.fromkeys([*kept, *(anchored(rule, base) for rule in rules)]))
+
+
+def _anchor(permissions: Json, base: str, verdicts: Iterable[str]) -> Json:
+    given = permissions.keys() & verdicts
+    return permissions | {key: as_claude_reads(permissions[key], key, base) for key in given}
 
 
 def restrictions(layer: Layer) -> Layer:
