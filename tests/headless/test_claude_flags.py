@@ -127,3 +127,13 @@ def test_a_denied_path_with_one_slash_holds_in_the_project(wave, model, files, f
     model.script(calls("Read", file_path="private/plan.txt"), says("Denied."))
     wave("-p", "go", *flags)
     assert "denied by the rule" in model.requests[-1].last
+
+
+def test_a_script_can_turn_off_the_users_hooks(wave, model, home, project):
+    model.otherwise = says("Done.")
+    (home / ".claude").mkdir()
+    settings = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "echo >> ran"}]}]}}
+    (home / ".claude/settings.json").write_text(json.dumps(settings))
+    wave("-p", "go")
+    wave("-p", "go", "--settings", '{"disableAllHooks": true}')
+    assert (project / "ran").read_text() == "\n"

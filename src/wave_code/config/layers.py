@@ -43,6 +43,7 @@ class Layer(Struct, frozen=True):
     managed: bool = False  # its sections replace the user's whole, but for `_ADDED_TO`
     folder: Path | None = None  # the project's folder that it configures; None for all others
     restricted: bool = False  # it is only the part of a file that needs no trust
+    disables_hooks: bool = False  # all but the managed ones; only `--settings` can do that
 
     @property
     def settings(self) -> Settings:
@@ -132,10 +133,11 @@ def flag_layer(given: str, cwd: Path, home: Path) -> Layer:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ConfigError(f"{FLAG}: cannot read {path}: {cause}.") from None
-    layer = make_layer(path, parse_json(text, path))
+    found = parse_json(text, path)
+    layer = make_layer(path, found)
     if rules := layer.values.get("permissions"):  # they may have been written for Claude Code
         layer.values["permissions"] = _anchor(rules, ".", ("ask", "deny"))
-    return layer
+    return replace(layer, disables_hooks=found.get("disableAllHooks") is True)
 
 
 def make_layer(path: Path, found: Json, *, home: bool = False) -> Layer:

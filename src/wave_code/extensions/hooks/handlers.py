@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wave_code.config.layers import Layer
 from wave_code.config.load import Config
 from wave_code.config.settings import Hook
 from wave_code.extensions.plugins.loading import installed_plugins
@@ -74,20 +75,25 @@ def read_hooks(
     config: Config, plugins: Sequence[Plugin], definitions: Sequence[Definition]
 ) -> list[Handler]:
     """Return the hooks in the order in which they run. One that cannot run has a fault."""
+    if any(layer.disables_hooks for layer in config.layers):
+        return [handler for layer in config.layers if layer.managed for handler in _hooks_of(layer)]
     handlers = [handler for plugin in plugins for handler in plugin_hooks(plugin)]
-    for layer in config.layers:
-        found = _read_file(str(layer.path), layer.values.get("hooks", {}), {})
-        handlers += [replace(handler, folder=layer.folder) for handler in found]
+    handlers += [handler for layer in config.layers for handler in _hooks_of(layer)]
     for definition in definitions:
         folder = definition.source.folder
         handlers += [replace(handler, folder=folder) for handler in definition_hooks(definition)]
     return [*handlers, *_suspended_guards(config, plugins)]
 
 
+def _hooks_of(layer: Layer) -> list[Handler]:
+    found = _read_file(str(layer.path), layer.values.get("hooks", {}), {})
+    return [replace(handler, folder=layer.folder) for handler in found]
+
+
 def _suspended_guards(config: Config, in_use: Sequence[Plugin]) -> Iterator[Handler]:
     """Yield a stand-in for each guard that was trusted, and is now waiting for trust again."""
     for layer in config.suspended:
-        handlers = list(_read_file(str(layer.path), layer.values.get("hooks", {}), {}))
+        handlers = _hooks_of(layer)
         enabled = [name for name, on in layer.values.get("enabledPlugins", {}).items() if on]
         for plugin in installed_plugins(config, enabled):
             if all(plugin.name != other.name for other in in_use):
