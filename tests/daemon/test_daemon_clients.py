@@ -43,7 +43,7 @@ def test_messages_calls_and_the_history_list_have_the_fields_that_clients_draw(
 
 def test_a_shell_command_reports_its_start_and_its_real_exit_code(stdio):
     stdio("initialize")
-    for command, code in (("echo 42", 0), ("exit 3", 3)):
+    for command, code in (("echo 42", 0), ("echo a\nexit 3", 3)):
         stdio("bang", command=command)
         added, completed = stdio.all("bangMessageAdded")[-1], stdio.all("bangMessageCompleted")[-1]
         assert (completed["command"], completed["exitCode"]) == (command, code)

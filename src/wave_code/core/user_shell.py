@@ -49,8 +49,15 @@ async def run_user_shell(agent: Agent, command: str) -> None:
             text = f"[exit code: {code}]\n{text.removesuffix(f'[{output.summary}]')}".rstrip()
         shown = clip(text, MODEL_LIMIT, agent.workspace.scratch)
         told = f"The user ran a command:\n$ {command}\n{shown}"
-        display = f"!{command}\n{text}"
-        agent.record(UserMessage(told, origin="shell", display=display, exit_code=output.exit_code))
+        typed = agent.redact(command)
+        message = UserMessage(
+            told,
+            origin="shell",
+            display=f"!{typed}\n{text}",
+            exit_code=output.exit_code,
+            command_lines=typed.count("\n") + 1,
+        )
+        agent.record(message)
 
     context = agent.tool_context(progress=progress)
     unconfined = replace(context.policy, mode="bypassPermissions", sandbox=False)
@@ -62,6 +69,7 @@ async def run_user_shell(agent: Agent, command: str) -> None:
         await learn_from_output(agent.config, agent.policy, output.text, opaque=True)
         record(output)
     except asyncio.CancelledError:
+        await learn_from_output(agent.config, agent.policy, tail, opaque=True)
         record(Output(f"[stopped]\n{tail}"))
         raise
     except OSError as error:

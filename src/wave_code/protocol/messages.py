@@ -91,6 +91,13 @@ class UserMessage(Logged, frozen=True, tag="user"):
     mentions: tuple[Mention, ...] = ()
     # How many checkpoints its skill's inline shell made. They come before it in the log.
     early_checkpoints: int = 0
+    command_lines: int = 1  # of a `!` command, which `display` shows above its output
+
+    @property
+    def command_and_output(self) -> tuple[str, str]:
+        """The two parts of a `!` command's display."""
+        lines = self.display.removeprefix("!").split("\n", self.command_lines)
+        return "\n".join(lines[: self.command_lines]), "".join(lines[self.command_lines :])
 
 
 def reminder(text: str, topic: str = "") -> UserMessage:

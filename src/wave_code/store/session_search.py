@@ -80,7 +80,7 @@ def _passages(path: Path) -> Iterator[str]:
                 yield entry.text
                 yield entry.display
             case UserMessage(origin="shell"):
-                yield entry.display.partition("\n")[0]
+                yield f"!{entry.command_and_output[0]}"
             case AssistantMessage():
                 yield entry.text
                 yield from (call_label(call, 400) for call in entry.calls)

@@ -58,7 +58,7 @@ def user_message(message: UserMessage) -> Json:
 
 
 def shell_fields(message: UserMessage) -> Json:
-    command, _, output = message.display.removeprefix("!").partition("\n")
+    command, output = message.command_and_output
     return {"command": command, "output": output, "exitCode": message.exit_code or 0}
 
 
