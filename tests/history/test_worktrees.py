@@ -432,6 +432,8 @@ async def test_a_missing_submodule_is_named_and_a_file_in_it_is_work(
         "git -C lib commit -q --allow-empty -m y; git commit -qam y; git -C $MAIN merge -q $BRANCH",
         "git -C lib commit -q --allow-empty -m y; git submodule -q update",
         "git switch -q --detach; git commit -q --allow-empty -m y; git switch -q -",
+        "git switch -q --detach; git commit -q --allow-empty -m y; git rebase -q main $BRANCH",
+        "git switch -q --detach; git commit -q --allow-empty -m y; git rebase -qf main $BRANCH",
         "git init -q out; git -C out commit -q --allow-empty -m y",
     ],
 )
@@ -441,6 +443,15 @@ async def test_a_commit_that_exists_only_there_is_work(
     worktree = await create()
     history.user(f"MAIN=$PWD BRANCH={worktree.branch}; cd {worktree.path}; {work}")
     assert str(await worktree_changes(worktree, bare_env)) == "1 commit"
+
+
+async def test_the_commits_that_a_rebase_replaced_are_no_work(create, commit, git, bare_env):
+    worktree = await create()
+    commit({"a": "1"}, cwd=worktree.path)
+    commit({"b": "2"})
+    git("-C", worktree.path, "rebase", "main")
+    git("merge", worktree.branch)
+    assert not await worktree_changes(worktree, bare_env)
 
 
 async def test_a_merged_worktree_is_removed(create, commit, git, bare_env, home):

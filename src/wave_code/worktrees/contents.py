@@ -7,6 +7,7 @@ vouches that it is in a commit, and a commit is safe only if it outlives the wor
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -314,14 +315,22 @@ async def _commits(
 
 async def _left_on_detached_head(git: Git) -> list[str]:
     """Return each commit that a detached HEAD was at when something else was checked out."""
-    form = ("--no-show-signature", "--format=%gs", "--ignore-missing")
-    log = (await git("log", "--walk-reflogs", *form, "HEAD", "--")).splitlines()
-    moves = (line.split()[:4] for line in log)
-    return [
-        words[3].decode()
-        for words in moves
-        if words[:3] == [b"checkout:", b"moving", b"from"] and _is_commit_id(words[3])
+    walk = ("log", "--walk-reflogs", "--no-show-signature", "--ignore-missing")
+    log = await git(*walk, "--format=%H %gs", "HEAD", "--")
+    entries = [line.split() for line in log.splitlines()]  # the newest is first
+    left = [
+        words[4]
+        for words in entries
+        if words[1:4] == [b"checkout:", b"moving", b"from"] and _is_commit_id(words[4])
     ]
+    rebased = {
+        before[0]
+        for words, before in pairwise(entries)
+        if words[1:2] in ([b"rebase"], [b"rebase:"]) and b"checkout" in words[2:4]
+    }
+    if rebased:  # git does not say where a rebase came from, but a branch's own log would have it
+        rebased.difference_update((await git(*walk, "--format=%H", "--branches", "--")).split())
+    return [commit.decode() for commit in (*left, *rebased)]
 
 
 def _is_commit_id(word: bytes) -> bool:
