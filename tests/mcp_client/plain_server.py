@@ -63,6 +63,10 @@ def answer(method, params):
         return {"tools": tools[at : at + size], "nextCursor": following}
     if method == "tools/call":
         return call(params["name"], params.get("arguments", {}))
+    if method == "prompts/list" and "prompt" in plan:
+        return {"prompts": [{"name": plan["prompt"]}]}
+    if method == "prompts/get":
+        return {"messages": [{"role": "user", "content": {"type": "text", "text": "Back up."}}]}
     raise KeyError(method)
 
 

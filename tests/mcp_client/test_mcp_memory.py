@@ -233,3 +233,12 @@ def test_print_mode_reports_a_remembered_server_that_now_fails(wave, model, proj
 
     threading.Thread(target=answer_after_the_failure).start()
     assert "MCP server db: It exited with code 3. no plan" in wave(*arguments).stderr
+
+
+def test_a_prompt_that_a_remembered_server_has_gained_is_found(wave, model, project):
+    model.otherwise = says("Done.")
+    config = ("--mcp-config", flag(**changeable(project)))
+    wave("-p", "hi", *config)
+    changeable(project, prompt="backup")
+    assert wave("-p", "/mcp__db__backup", *config).returncode == 0
+    assert "Back up." in model.requests[-1].last

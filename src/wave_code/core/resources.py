@@ -62,6 +62,9 @@ class ToolServers(Protocol):
     async def settled(self) -> None:
         """Return once each has offered its tools, or has failed to."""
 
+    async def look_for(self, text: str) -> None:
+        """Wait for a server, if `text` calls a prompt of its own that is not known yet."""
+
     async def confirm(self) -> None:
         """Report those that fail and were not waited for. They may be stopped afterwards."""
 

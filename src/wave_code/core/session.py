@@ -235,6 +235,8 @@ class Session:
 
     async def send(self, text: str, images: Sequence[Image] = (), display: str = "") -> View | None:
         await self._follow_settings()
+        if self.resources.mcp is not None:
+            await self.resources.mcp.look_for(text)
         if called := find_command(text, self.resources.commands):
             command, arguments = called
             await self.agent.learn_secrets(arguments)  # it may start a turn

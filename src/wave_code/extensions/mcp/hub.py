@@ -97,6 +97,13 @@ class McpHub(ServerOwner):
             if not server.is_remembered:
                 await server.settled()
 
+    async def look_for(self, text: str) -> None:
+        word = "".join(text.split(maxsplit=1)[:1])
+        if word.removeprefix("/") not in self._resources.commands:
+            for name, server in list(self.servers.items()):
+                if word.startswith(f"/{self._prefixes[name]}"):
+                    await server.settled()
+
     async def confirm(self) -> None:
         """Report the remembered servers that fail, even if the run did not need them."""
         servers = [server for server in self.servers.values() if server.is_in_doubt]
