@@ -69,8 +69,12 @@ async def run_user_shell(agent: Agent, command: str) -> None:
         await learn_from_output(agent.config, agent.policy, output.text, opaque=True)
         record(output)
     except asyncio.CancelledError:
-        await learn_from_output(agent.config, agent.policy, tail, opaque=True)
-        record(Output(f"[stopped]\n{tail}"))
+        stopped = "[stopped]\n"
+        try:
+            await learn_from_output(agent.config, agent.policy, tail, opaque=True)
+            stopped += tail
+        finally:
+            record(Output(stopped))
         raise
     except OSError as error:
         raise WaveError(explain(error)) from None
