@@ -105,8 +105,9 @@ def test_an_empty_system_prompt_replaces_waves_own(wave, model):
     model.otherwise = says("Done.")
     assert "Restored" not in wave("-p", "go", "--system-prompt", "").stderr
     wave("-c", "-p", "more")
-    for request in model.requests:
-        assert request.messages[0]["content"].strip().startswith("Working directory")
+    wave("-p", "anew")
+    given, resumed, own = (request.messages[0]["content"] for request in model.requests)
+    assert given == resumed and own.splitlines()[0] not in given
 
 
 def test_an_allowed_path_with_one_slash_starts_in_the_project(wave, model, project):
