@@ -19,7 +19,14 @@ from support.wires import (
     tool_use,
 )
 from wave_code.protocol.errors import ModelError
-from wave_code.protocol.messages import Message, ToolResult, Usage, UserMessage
+from wave_code.protocol.messages import (
+    AssistantMessage,
+    Message,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "sig"}
 REDACTED = {"type": "redacted_thinking", "data": "sealed"}
@@ -273,3 +280,19 @@ async def test_one_history_stays_valid_from_vendor_to_vendor(talk, model):
 
     ids = [m["tool_call_id"] for m in to_mistral.messages if m["role"] == "tool"]
     assert [bool(re.fullmatch("[A-Za-z0-9]{9}", id)) for id in ids] == [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("protocol", "reply"), [("chat", says), ("anthropic", anthropic), ("responses", responses)]
+)
+async def test_a_made_up_tool_name_does_not_spoil_later_requests(talk, protocol, reply):
+    chat = talk(WAVE_PROTOCOL=protocol)
+    names = ["functions.Read", "Read<|channel|>commentary", "读取", "ls -l " * 50, "Read"]
+    made_up = tuple(ToolCall(f"c{number}", name, "{}") for number, name in enumerate(names))
+    chat.history.append(AssistantMessage(calls=made_up))
+    answer(chat, is_error=True)
+    await chat(reply("Sorry."), tools=[])
+    sent = re.findall(r'"name": "(.*?)"', json.dumps(chat.sent))
+    assert len(sent) == len(names)
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in sent)
+    assert sent[-1] == "Read"

@@ -10,7 +10,15 @@ from wave_code.protocol.messages import AssistantMessage, ToolCall, ToolResult, 
 from wave_code.protocol.model import Prompt, ToolSpec
 from wave_code.protocol.text import json_object, json_text
 from wave_code.providers.codec import Json, amount
-from wave_code.providers.encoder import CACHED, USUAL_CAP, Input, RequestEncoder, cached, in_order
+from wave_code.providers.encoder import (
+    CACHED,
+    USUAL_CAP,
+    Input,
+    RequestEncoder,
+    cached,
+    in_order,
+    valid_name,
+)
 from wave_code.providers.partial_reply import PartialCall, PartialReply
 from wave_code.providers.reader import ResponseReader, refusal, rejection, stop_for
 
@@ -105,7 +113,7 @@ class Anthropic(RequestEncoder):
         blocks = []
         for slot, value in in_order(layout, message):
             if isinstance(value, ToolCall):
-                named = {"type": "tool_use", "id": self.ids[value.id], "name": value.name}
+                named = {"type": "tool_use", "id": self.ids[value.id], "name": valid_name(value)}
                 blocks.append(named | {"input": json_object(value.arguments) or {}})
             else:
                 blocks.append(slot if value is None else {"type": "text", "text": value})

@@ -14,7 +14,14 @@ from wave_code.protocol.messages import AssistantMessage, ToolCall, ToolResult, 
 from wave_code.protocol.model import Prompt, ToolSpec
 from wave_code.protocol.text import json_object, json_text
 from wave_code.providers.codec import Json, amount
-from wave_code.providers.encoder import CACHED, Input, RequestEncoder, cached, valid_arguments
+from wave_code.providers.encoder import (
+    CACHED,
+    Input,
+    RequestEncoder,
+    cached,
+    valid_arguments,
+    valid_name,
+)
 from wave_code.providers.partial_reply import PartialCall, PartialReply
 from wave_code.providers.reader import ResponseReader, refusal, rejection, stop_for
 from wave_code.providers.think_tags import CLOSE, OPEN, ThinkTags
@@ -152,7 +159,7 @@ class Chat(RequestEncoder):
         return parts + [{"type": "image_url", "image_url": url} for url in urls]
 
     def _call(self, call: ToolCall, message: AssistantMessage) -> Json:
-        function = {"name": call.name, "arguments": valid_arguments(call)}
+        function = {"name": valid_name(call), "arguments": valid_arguments(call)}
         item = {"id": self.ids[call.id], "type": "function", "function": function}
         return item | (call.replay if self.is_own(message) else {})
 

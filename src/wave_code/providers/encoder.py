@@ -296,6 +296,14 @@ def cached(message: bytes) -> bytes:
     return b"%s,%s]}" % (message.removesuffix(b"}]}"), encode(CACHED)[1:])
 
 
+def valid_name(call: ToolCall) -> str:
+    """Return a call's name in a form that every vendor accepts.
+
+    A model may make up any name, and servers that check old names would reject it for ever.
+    """
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64])
+
+
 def valid_arguments(call: ToolCall) -> str:
     """Return a call's arguments as valid JSON.
 

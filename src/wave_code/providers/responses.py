@@ -8,7 +8,14 @@ from wave_code.protocol.errors import ModelError
 from wave_code.protocol.messages import AssistantMessage, ToolCall, ToolResult, Usage
 from wave_code.protocol.model import Prompt, ToolSpec
 from wave_code.providers.codec import Json, amount
-from wave_code.providers.encoder import CAP_FIELDS, Input, RequestEncoder, in_order, valid_arguments
+from wave_code.providers.encoder import (
+    CAP_FIELDS,
+    Input,
+    RequestEncoder,
+    in_order,
+    valid_arguments,
+    valid_name,
+)
 from wave_code.providers.partial_reply import PartialCall, PartialReply
 from wave_code.providers.reader import ResponseReader, refusal, rejection, stop_for
 
@@ -86,8 +93,9 @@ class Responses(RequestEncoder):
         for slot, value in in_order(layout, message):
             known = {"id": slot["id"], "status": "completed"} if has_ids and slot.get("id") else {}
             if isinstance(value, ToolCall):
-                named = {"type": "function_call", "call_id": self.ids[value.id], "name": value.name}
-                items.append(named | {"arguments": valid_arguments(value)} | known)
+                named = {"type": "function_call", "call_id": self.ids[value.id]}
+                called = {"name": valid_name(value), "arguments": valid_arguments(value)}
+                items.append(named | called | known)
             elif value is None:
                 items.append(slot)
             else:
