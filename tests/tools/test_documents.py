@@ -127,6 +127,29 @@ async def test_cells_are_replaced_inserted_and_deleted(box, notebook):
     assert third == {"cell_type": "markdown", "metadata": {}, "source": ["Notes"]}
 
 
+@pytest.mark.parametrize("first", [{"edit_mode": "delete"}, {"edit_mode": "insert"}])
+@pytest.mark.parametrize("mode", ["replace", "insert", "delete"])
+async def test_a_cell_s_old_number_does_not_reach_another_cell(box, notebook, first, mode):
+    change = {"file_path": "n.ipynb", "new_source": "new"}
+    await box("Read", file_path="n.ipynb")
+    await box("NotebookEdit", **change, **first, cell=int(first["edit_mode"] == "delete"))
+    before = notebook.read_bytes()
+    assert "Read cell 2" in await box.error("NotebookEdit", **change, cell=2, edit_mode=mode)
+    assert notebook.read_bytes() == before
+    await box("Read", file_path="n.ipynb", offset=2, limit=1)
+    await box("NotebookEdit", **change, cell=2, edit_mode=mode)
+
+
+async def test_cells_are_inserted_one_after_another_without_a_new_read(box, notebook):
+    await box("Read", file_path="n.ipynb")
+    for cell in (1, 2, 3):
+        await box(
+            "NotebookEdit", file_path="n.ipynb", cell=cell, edit_mode="insert", new_source=str(cell)
+        )
+    cells = json.loads(notebook.read_text())["cells"]
+    assert [cell["source"] for cell in cells[1:4]] == [["1"], ["2"], ["3"]]
+
+
 async def test_a_notebook_with_a_merge_conflict_is_plain_text(box, notebook):
     notebook.write_text("<<<<<<< HEAD\n" + notebook.read_text())
     assert (await box.text("Read", file_path="n.ipynb")).startswith("1\t<<<<<<< HEAD")

@@ -17,7 +17,7 @@ from wave_code.permissions.decide import readable
 from wave_code.protocol.access import Access, Writes
 from wave_code.protocol.errors import ToolError
 from wave_code.system.files import create_file, read_regular, write_atomically
-from wave_code.tools.file_access import ALL_LINES, EDIT_LIMIT, Seen, size_of, sized, stamp
+from wave_code.tools.file_access import ALL_LINES, EDIT_LIMIT, Seen, Spans, size_of, sized, stamp
 
 if TYPE_CHECKING:
     from wave_code.tools.document import Document
@@ -58,6 +58,7 @@ class Revision(Struct, frozen=True):
     data: bytes
     view: str  # as `Document.view`
     summary: str  # a few words on the change
+    unseen: Spans | None = None  # what the model does not know of it, if the tool can tell
 
 
 class FileChange(Struct, frozen=True):
@@ -192,11 +193,13 @@ def _save(change: FileChange, workspace: Workspace) -> None:
 
 
 def _remember(change: FileChange, workspace: Workspace, *, is_broken: bool) -> None:
-    """Record what the model knows of the file now. Its lines may have moved, so all or none."""
-    seen = change.original.seen
+    """Record what the model knows of the file now."""
+    seen, unseen = change.original.seen, change.revision.unseen
+    if unseen is None:  # its lines may have moved, so all or none
+        unseen = () if seen and not seen.unseen else ALL_LINES
     workspace.seen[change.path] = Seen(
         stamp(change.revision.data),
-        unseen=() if seen and not seen.unseen else ALL_LINES,
+        unseen=unseen,
         was_read=seen is not None and seen.was_read,
         is_broken=is_broken,
     )

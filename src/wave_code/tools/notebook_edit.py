@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from wave_code.core.synonyms import FILE_PATH
 from wave_code.core.workspace import Workspace
 from wave_code.protocol.errors import ToolError
-from wave_code.tools.file_access import locate, missing, size_of
+from wave_code.tools.file_access import Spans, locate, missing, overlap, size_of
 from wave_code.tools.file_change import (
     ChangingTool,
     FileChange,
@@ -30,7 +30,7 @@ class NotebookEdit(ChangingTool[NotebookEditArgs]):
     name = "NotebookEdit"
     description = (
         "Replace, insert or delete a cell of a Jupyter notebook that you have Read. "
-        "To change part of a cell, use Edit."
+        "Change later cells first, since numbers shift. To change part of a cell, use Edit."
     )
     args_type = NotebookEditArgs
     deferred = True
@@ -66,13 +66,17 @@ def _revise(original: Original, args: NotebookEditArgs) -> Revision:
     if not (notebook := Notebook.parse(original.document.view)):
         raise ToolError(f"{original.label} is not a notebook in format 4. Use Edit on its text.")
     number, source = args.cell, args.new_source or ""
-    if args.edit_mode != "insert" and any(number in span for span in unseen):
-        raise ToolError(f"Read cell {number} of {original.label} before you {args.edit_mode} it.")
+    if any(number in span for span in unseen):
+        raise ToolError(
+            f"Read cell {number} of {original.label} first: you have not seen it under that number."
+        )
     if args.edit_mode == "insert":
         notebook.insert(number, args.cell_type or "code", source)
+        unseen = _renumbered(unseen, number, range(number + 2, len(notebook.sources()) + 1))
         summary = f"inserted cell {number + 1}, and later cells are renumbered"
     elif args.edit_mode == "delete":
         notebook.delete(number)
+        unseen = _renumbered(unseen, number - 1, range(number, len(notebook.sources()) + 1))
         summary = f"deleted cell {number}, and later cells are renumbered"
     else:
         check_complete(notebook.show(number).source, source)
@@ -81,4 +85,9 @@ def _revise(original: Original, args: NotebookEditArgs) -> Revision:
             notebook.set_kind(number, args.cell_type)
         summary = f"replaced cell {number}"
     text = notebook.text()
-    return Revision(original.document.rewrite(text), text, summary)
+    return Revision(original.document.rewrite(text), text, summary, unseen)
+
+
+def _renumbered(unseen: Spans, last_unmoved: int, moved: range) -> Spans:
+    """Count the cells that moved as unseen, since the model's next call may use an old number."""
+    return overlap(unseen, (range(1, last_unmoved + 1),)) + ((moved,) if moved else ())
