@@ -124,6 +124,17 @@ def test_mixed_line_ends_around_an_edit_are_untouched(head, middle, tail):
     assert edited == f"{head}new{tail}".encode()
 
 
+@pytest.mark.parametrize("tool", ["Edit", "Write"])
+async def test_mixed_line_ends_between_two_changes_are_untouched(box, opened, tool):
+    path = await opened(b"a\r\nb\n\nc\r\n\r\nd\ne\r\n")
+    new = "A\nb\n\nc\n\nx\nd\nE\n"
+    if tool == "Edit":
+        await box("Edit", **edit("a\nb\n\nc\n\nd\ne\n", new))
+    else:
+        await box("Write", file_path="f", content=new)
+    assert path.read_bytes() == b"A\r\nb\n\nc\r\n\r\nx\nd\nE\r\n"
+
+
 async def test_links_modes_and_attributes_survive(box, project):
     script = project / "script"
     script.write_text("one\n")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 
 from wave_code.protocol.diff import common_ends
 from wave_code.protocol.errors import ToolError
@@ -9,6 +10,7 @@ from wave_code.system.files import possible_encodings
 from wave_code.tools.file_access import text_of
 
 _STRAY = "[\udc80-\udcff]"  # how a byte that does not decode is carried
+_LINE = r"[^\n]*\n|[^\n]+"
 
 
 class Document:
@@ -49,8 +51,9 @@ class Document:
         parts, in_view, in_text = [self._bom], 0, 0
         for start in starts:
             first = self._advance(in_text, start + head - in_view)
-            parts += [self._text[in_text:first], self._ended(new, first, usual)]
-            in_view, in_text = start + head + length, self._advance(first, length)
+            last = self._advance(first, length)
+            parts += [self._text[in_text:first], self._in_place_of(new, first, last, usual)]
+            in_view, in_text = start + head + length, last
         parts.append(self._text[in_text:])
         try:
             return "".join(parts).encode(self.encoding, "surrogateescape")
@@ -89,6 +92,24 @@ class Document:
         while self._crlf and (hidden := self._text.count("\r\n", start, end + 1)):
             start, end = end, end + hidden
         return end
+
+    def _in_place_of(self, new: str, first: int, last: int, usual: str) -> str:
+        """Give `new` its line ends. Where they are mixed, a line that stays keeps its own."""
+        text = self._text
+        if not 0 < text.count("\r\n", first, last) < text.count("\n", first, last):
+            return self._ended(new, first, usual)
+        from difflib import SequenceMatcher
+
+        had, lines = re.findall(_LINE, text[first:last]), re.findall(_LINE, new)
+        places = list(accumulate(map(len, had), initial=first))
+        matcher = SequenceMatcher(None, [line.replace("\r\n", "\n") for line in had], lines)
+        parts: list[str] = []
+        for kind, a, b, c, d in matcher.get_opcodes():
+            if kind == "equal":
+                parts += had[a:b]
+            else:
+                parts.append(self._ended("".join(lines[c:d]), places[a], usual))
+        return "".join(parts)
 
     def _ended(self, new: str, at: int, usual: str) -> str:
         """Give new lines the same line end as the line that they are put in."""
