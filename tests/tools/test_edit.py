@@ -72,6 +72,33 @@ async def test_a_file_keeps_its_encoding(box, opened, encoding, start, end):
     assert path.read_bytes() == start + CHINESE.replace("1", "'中'").encode(encoding) + end
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "encoding"),
+    [
+        ("a.py", "#!/usr/bin/python\r\n# -*- coding: gbk -*-\r\n", "gbk"),
+        ("pom.xml", '<?xml version="1.0" encoding="ISO-8859-1"?>\n', "latin-1"),
+        ("a.HTM", '<html>\n<META content="text/html; charset=gb2312">\n', "gbk"),
+        ("a.css", '@charset "GBK";\n', "gbk"),
+        ("a.xml", '<?xml version="1.0" encoding="utf-16"?>\n', "utf-8"),
+        ("a.py", "# coding: no-such-thing\n", "utf-8"),
+        ("a.py", "# coding: gbk\n# 已经是 UTF-8\n", "utf-8"),
+        ("a.md", '# Encoding: gbk\n<meta charset="gbk">\n', "utf-8"),
+    ],
+)
+async def test_an_ascii_file_gets_the_encoding_that_it_declares(box, opened, name, start, encoding):
+    path = await opened(start + "# TODO", name)
+    await box("Edit", file_path=name, old_string="TODO", new_string="café")
+    assert path.read_bytes() == f"{start}# café".encode(encoding)
+
+
+async def test_a_declaration_counts_as_it_is_after_the_change(box, opened):
+    path = await opened("# coding: gbk\n", "a.py")
+    error = await box.error("Write", file_path="a.py", content="# coding: gbk\n# 🙂\n")
+    assert "gbk, which has no '🙂'" in error
+    await box("Write", file_path="a.py", content="# coding: utf-8\n# 🙂\n")
+    assert path.read_bytes() == "# coding: utf-8\n# 🙂\n".encode()
+
+
 async def test_what_the_encoding_cannot_hold_is_refused(box, opened):
     path = await opened(CHINESE.encode("gbk"))
     assert "gbk, which has no '🙂'" in await box.error("Edit", **edit("1", "🙂"))

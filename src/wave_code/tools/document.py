@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 
 from wave_code.protocol.diff import common_ends
@@ -11,6 +12,13 @@ from wave_code.tools.file_access import text_of
 
 _STRAY = "[\udc80-\udcff]"  # how a byte that does not decode is carried
 _LINE = r"[^\n]*\n|[^\n]+"
+# How a file tells the program that reads it which encoding it has, by the end of its name.
+_DECLARATIONS = {
+    ("",): r"""\A<\?xml\s[^>]*encoding\s*=\s*["']([\w.-]+)""",
+    (".py", ".pyw", ".rb"): r"\A(?:.*\n)?[ \t]*#.*?coding[:=][ \t]*([\w.-]+)",
+    (".html", ".htm"): r"""(?i)<meta\s[^>]*charset\s*=\s*["']?([\w.-]+)""",
+    (".css",): r'\A@charset "([\w.-]+)',
+}
 
 
 class Document:
@@ -24,6 +32,7 @@ class Document:
             self.encoding = "gbk"  # whatever reads it may not know the larger set
         elif self.encoding != "utf-8" and not _encodes_to(text, self.encoding, data):
             raise ToolError(f"Saving {label} as {self.encoding} would alter it. Use Bash.")
+        self._is_ascii = bool(data) and self.encoding == "utf-8" and data.isascii()
         self._bom = "\ufeff" if text.startswith("\ufeff") else ""
         self._text = text.removeprefix(self._bom)
         self.view = self._text.replace("\r\n", "\n")
@@ -55,11 +64,14 @@ class Document:
             parts += [self._text[in_text:first], self._in_place_of(new, first, last, usual)]
             in_view, in_text = start + head + length, last
         parts.append(self._text[in_text:])
+        text, encoding = "".join(parts), self.encoding
+        if self._is_ascii and not new.isascii():  # its bytes did not show its encoding
+            encoding = _declared_encoding(text, self._label) or encoding
         try:
-            return "".join(parts).encode(self.encoding, "surrogateescape")
+            return text.encode(encoding, "surrogateescape")
         except UnicodeEncodeError as error:
             raise ToolError(
-                f"{self._label} is saved as {self.encoding}, which has no "
+                f"{self._label} is saved as {encoding}, which has no "
                 f"{error.object[error.start]!r}. Use an escape, or ask before converting the file."
             ) from None
 
@@ -118,6 +130,15 @@ class Document:
         if (end := self._text.find("\n", at, at + 1000)) < 0:
             return new.replace("\n", usual)
         return new.replace("\n", "\r\n") if self._text.endswith("\r", 0, end) else new
+
+
+def _declared_encoding(text: str, name: str) -> str | None:
+    """Return the encoding that a file declares, if an ASCII file can be in that encoding."""
+    for endings, pattern in _DECLARATIONS.items():
+        if name.lower().endswith(endings) and (found := re.search(pattern, text[:1024])):
+            with suppress(LookupError):
+                return found[1] if _encodes_to("<a>", found[1], b"<a>") else None
+    return None
 
 
 def _encodes_to(text: str, encoding: str, data: bytes) -> bool:
