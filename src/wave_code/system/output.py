@@ -10,6 +10,7 @@ from wave_code.system.files import decode, encoding_of
 from wave_code.system.paths import private_dir
 
 FILE_LIMIT = 16_000_000  # bytes
+RETURN = "\u240d"  # stands for a CR inside a line
 _CUT = b"\n[... output omitted ...]\n"
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?"
 
@@ -127,13 +128,23 @@ class Capture:
 
 
 def plain_text(output: bytes) -> str:
-    """Return roughly what a terminal would show: no escape codes, and a progress bar only once."""
+    """Return the text without escape codes, and with only the two ends of a progress bar."""
     text = _decode_output(output)
     if "\x1b" in text:
         text = re.sub(_ESCAPES, "", text)
     if "\r" in text:
-        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+        text = "\n".join(map(_without_returns, text.split("\n")))
     return text.replace("\0", "\u2400").rstrip("\n")
+
+
+def _without_returns(line: str) -> str:
+    """Mark each CR inside a line. What it would overwrite may be data, as from a CRLF file."""
+    if "\r" not in (line := line.rstrip("\r")):
+        return line
+    parts = [part for part in line.split("\r") if part.strip()]
+    if len(parts) > 3:
+        parts[1:-1] = [f"[... {len(parts) - 2:,} more ...]"]
+    return RETURN.join(parts)
 
 
 def _decode_output(output: bytes) -> str:

@@ -13,7 +13,7 @@ from wave_code.protocol.errors import ConfigError, ToolError
 from wave_code.protocol.events import JobInfo
 from wave_code.store.conversation import text_tokens
 from wave_code.system.files import read_regular
-from wave_code.system.output import Capture, cut_middle, plain_text, scratch_file
+from wave_code.system.output import RETURN, Capture, cut_middle, plain_text, scratch_file
 from wave_code.system.paths import private_dir
 from wave_code.system.processes import ProcessFamily, TimeLimit, shell_argv
 from wave_code.system.spawning import print_directory
@@ -276,7 +276,8 @@ class ShellRun:
         latest = (ends.head[-2000:] + ends.tail[-2000:])[-2000:]
         # Guessing an encoding is too slow for this, and the cut may be inside a character.
         text = plain_text(latest.decode(errors="replace").encode())
-        self._ctx.progress("\n".join(text.split("\n")[-10:]))
+        lines = (line.rpartition(RETURN)[2] for line in text.split("\n")[-10:])
+        self._ctx.progress("\n".join(lines))
 
     def _stop_progress(self) -> None:
         self._watched = False
