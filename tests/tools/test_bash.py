@@ -1,4 +1,5 @@
 import asyncio
+import json
 import re
 import shutil
 import signal
@@ -153,12 +154,23 @@ async def test_a_daemon_has_time_to_save_its_data_at_the_close(box, project):
     assert (project / "saved").exists()
 
 
+def test_a_hook_sees_a_parameter_under_its_own_name(wave, model, project, home):
+    hooks = [{"hooks": [{"type": "command", "command": f"cat >{home}/seen"}]}]
+    (home / ".wave").mkdir()
+    (home / ".wave/settings.json").write_text(json.dumps({"hooks": {"PreToolUse": hooks}}))
+    model.script(calls("Bash", command="pwd", cwd=str(project), timeout_ms=9000), says("Done."))
+    wave("-p", "Where are we?")
+    seen = json.loads((home / "seen").read_text())["tool_input"]
+    assert seen == {"command": "pwd", "workdir": str(project), "timeout": 9000}
+
+
 async def test_workdir_applies_to_one_command(box, project, home):
     (project / "sub/deeper").mkdir(parents=True)
     assert await box.text("Bash", command="pwd; cd deeper", workdir="sub") == f"{project}/sub"
     assert await box.text("Bash", command="pwd", cwd="sub") == f"{project}/sub"
     assert box.workspace.cwd == project
     assert "not a folder" in await box.error("Bash", command="touch x", workdir="missing")
+    assert "Not run" in await box.error("Bash", command="touch x", workdir="sub", cwd=".")
     tool = box.tools["Bash"]
     elsewhere = tool.access(tool.parse({"command": "make", "workdir": "~"}), box.workspace)
     assert elsewhere.command == f"cd {home} && make"

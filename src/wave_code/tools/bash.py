@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, Struct
 
-from wave_code.core.tool import Output, Tool, ToolContext
+from wave_code.core.synonyms import ToolWithSynonyms
+from wave_code.core.tool import Output, ToolContext
 from wave_code.core.workspace import Workspace
 from wave_code.protocol.access import Access, Runs
 from wave_code.protocol.errors import ToolError
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 COMMAND_LIMIT = 128_000  # bytes; Linux allows little more in one argument or variable
 DEFAULT_SECONDS, MAX_SECONDS = 120, 600
 
-# What other agents call the same parameters.
-_SYNONYMS = {"cwd": "workdir", "working_directory": "workdir", "timeout_ms": "timeout"}
 _APPLY_PATCH = r"(?:^|[;&|])\s*apply_?patch(?:\s|<|$)"
 
 
@@ -41,7 +40,7 @@ class SandboxedBashArgs(BashArgs, frozen=True, rename={"outside": "dangerouslyDi
     outside: bool = False
 
 
-class Bash(Tool[BashArgs]):
+class Bash(ToolWithSynonyms[BashArgs]):
     name = "Bash"
     description = (
         "Run a Bash command. The directory carries over between calls; variables do not. "
@@ -52,12 +51,13 @@ class Bash(Tool[BashArgs]):
     args_type: type[BashArgs] = BashArgs
     output_limit = None
     may_background = True
+    synonyms = {"workdir": ("cwd", "working_directory"), "timeout": ("timeout_ms",)}
 
     def __init__(self, runner: "CommandRunner | None" = None) -> None:
         self._runner = runner or CommandRunner()
 
     def parse(self, arguments: dict[str, Any]) -> BashArgs:
-        given = {_SYNONYMS.get(key, key): value for key, value in arguments.items()}
+        given = dict(arguments)
         if self.args_type is BashArgs:
             given.pop("dangerouslyDisableSandbox", None)  # it is already outside
         args = super().parse(given)
