@@ -90,6 +90,7 @@ async def test_a_folder_inside_a_glob_is_what_the_policy_judges(box, project, ho
         ({"glob": "*.{ts,yml}"}, ".github/ci.yml\nsrc/deep/b.ts"),
         ({"glob": "*.py,*.ts !src/deep"}, "src/a.py\ntop.py"),
         ({"glob": "src/deep/*.ts", "path": "src"}, "src/deep/b.ts"),
+        ({"glob": "./*.py"}, "top.py"),
         ({"path": "dist"}, "dist/out.js"),
         ({"path": ".venv"}, ".venv/lib/c.py"),
         ({"path": "src", "output_mode": "count"}, "src/a.py:2\nsrc/deep/b.ts:1"),
@@ -266,6 +267,24 @@ async def test_an_empty_search_names_what_it_skipped(box, tree, project):
         assert found == f"{NOTHING}\n{links}\n{ignored}"
     assert (await box.text("Glob", pattern="b.py")).endswith(links)
     assert await box.text("Grep", pattern="needle", path="src/shared") == "store/b.py"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"glob": "my docs/*.md"}, ["my docs/a.md"]),
+        ({"glob": "my docs/*.md", "path": "my docs"}, ["my docs/a.md"]),
+        ({"glob": r"my\ docs/*.md"}, ["my docs/a.md"]),
+        ({"glob": "**/年度 报告.*"}, ["docs/年度 报告.txt"]),
+        ({"glob": "*.txt, my docs/*.{md,rst}"}, ["docs/年度 报告.txt", "my docs/a.md"]),
+        ({"glob": "!my docs/**"}, ["docs/b.md", "docs/年度 报告.txt"]),
+        ({"glob": "b.md *.txt"}, ["docs/b.md", "docs/年度 报告.txt"]),
+        ({"glob": "*.md *.txt"}, ["docs/b.md", "docs/年度 报告.txt", "my docs/a.md"]),
+    ],
+)
+async def test_a_space_in_a_name_does_not_split_a_glob(box, tree, arguments, expected):
+    tree(dict.fromkeys(["my docs/a.md", "docs/b.md", "docs/年度 报告.txt"], "needle"))
+    assert (await box.text("Grep", pattern="needle", **arguments)).split("\n") == expected
 
 
 async def test_glob_lists_a_link_to_a_file(box, tree, project):

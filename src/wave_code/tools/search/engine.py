@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from wave_code.core.tool import Output, ToolContext
+from wave_code.core.workspace import Workspace
 from wave_code.permissions.decide import unreadable
 from wave_code.protocol.errors import ToolError
 from wave_code.protocol.text import one_line, plural
@@ -66,7 +67,7 @@ class _Search:
         self._single = self._target.is_file()
         self._folder = self._target.parent if self._single else self._target
         self._prefix = prefix_of(ctx.workspace, self._folder)
-        self._wanted, self._unwanted = _globs(args.glob, self._folder, ctx)
+        self._wanted, self._unwanted = _globs(args.glob, self._folder, ctx.workspace)
         self._types: list[str] = []  # the globs that `type` stands for
         self._deadline = time.monotonic() + TIME_LIMIT
         self._start = max(args.offset, 0)
@@ -85,6 +86,9 @@ class _Search:
         if not names and not self._workspace.root.is_relative_to(self._folder):
             # A folder whose every file is ignored, such as .venv, was asked for by name.
             names, withheld, candidates = await self._walk(ignored=True)
+        if " " in self._args.glob:
+            glob = await asyncio.to_thread(self._with_spaces_of_names, names)
+            self._wanted, self._unwanted = _globs(glob, self._folder, self._workspace)
         unexamined = await self._match(self._select(sorted(set(candidates) - withheld)))
         no_files = False
         if not self._counts:
@@ -93,6 +97,19 @@ class _Search:
         # They are counted by name alone. A count of those that match would betray their content.
         self._notes += withheld_note(len(self._select(withheld)))
         return self._report(unexamined, no_files=no_files)
+
+    def _with_spaces_of_names(self, names: list[str]) -> str:
+        """Return `glob` with the spaces escaped that belong to a name, as in `my docs/*.md`."""
+        spaced = names if " " in str(self._folder) else [name for name in names if " " in name]
+
+        def escaped(part: re.Match[str]) -> str:
+            whole = re.sub(r"(?<!\\) ", r"\\ ", part[0].strip())
+            wanted, unwanted = _globs(whole, self._folder, self._workspace)
+            return whole if select(spaced, wanted + unwanted) else part[0]
+
+        if not spaced:
+            return self._args.glob
+        return re.sub(r"(?:\{[^}]*\}|[^,])+", escaped, self._args.glob)
 
     async def _walk(self, *, ignored: bool) -> tuple[list[str], set[str], list[str]]:
         """Return all the files, those that may not be read, and those that may match."""
@@ -243,16 +260,17 @@ def _next_batch(pieces: Iterator[Piece]) -> tuple[list[Piece], bool]:
     return batch, True
 
 
-def _globs(text: str, folder: Path, ctx: ToolContext) -> tuple[list[str], list[str]]:
+def _globs(text: str, folder: Path, workspace: Workspace) -> tuple[list[str], list[str]]:
     """Return the globs that include files and those that exclude them, both from `folder`."""
     # A glob may also start where a path does: at the root, or at the current directory.
-    bases = (base for base in (ctx.workspace.root, ctx.workspace.cwd) if base in folder.parents)
+    bases = (base for base in (workspace.root, workspace.cwd) if base in folder.parents)
     starts = [f"{path.as_posix()}/" for path in (folder, *map(folder.relative_to, bases))]
     wanted: list[str] = []
     unwanted: list[str] = []
     for glob in re.findall(r"(?:\{[^}]*\}|\\ |[^\s,])+", text):
-        bare = glob.removeprefix("!").removeprefix("./")
-        if start := next(filter(bare.startswith, starts), ""):
+        given = glob.removeprefix("!").replace("\\ ", " ")
+        bare = given.removeprefix("./")
+        if (start := next(filter(bare.startswith, starts), "")) or bare != given:
             bare = "/" + (bare.removeprefix(start) or "**")
         (unwanted if glob.startswith("!") else wanted).append(bare)
     return wanted, unwanted
