@@ -66,6 +66,13 @@ async def test_glob_says_when_only_ignored_files_match(box, sample):
     assert "git ignores them: dist/out.js" in await box.text("Glob", pattern="out.js")
 
 
+async def test_glob_names_the_ignored_files_beside_those_that_it_lists(box, tree):
+    tree({".gitignore": "*.log\n.env\n", "logs/.gitkeep": "", "logs/a.log": "", "logs/.env": "A=1"})
+    assert await box.text("Glob", pattern="logs/*") == (
+        "logs/.gitkeep\n[These match, but git ignores them: logs/a.log]"
+    )
+
+
 async def test_glob_says_what_the_limit_left_out(box, sample):
     assert (await box.text("Glob", pattern="*.py", limit=1)).startswith(
         "top.py\n[The newest 1 of 2"

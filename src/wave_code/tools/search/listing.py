@@ -20,6 +20,8 @@ from wave_code.tools.search.walking import (
     withheld_note,
 )
 
+_IGNORED = "These match, but git ignores them"
+
 
 async def find_files(path: Path, pattern: str, limit: int, ctx: ToolContext) -> Output:
     """List the files under `path` that match, newest first."""
@@ -31,7 +33,8 @@ async def find_files(path: Path, pattern: str, limit: int, ctx: ToolContext) -> 
     if not names and not workspace.root.is_relative_to(folder):
         # A folder whose every file is ignored, such as .venv, was asked for by name.
         names = await list_files(folder, workspace.env, ignored=True)
-    links = (await asyncio.to_thread(Skipped, folder, names)).links
+    skipped = await asyncio.to_thread(Skipped, folder, names)
+    links, beside = skipped.links, [name for name in skipped.ignored if not name.endswith("/")]
     found, withheld = await asyncio.to_thread(_matching, folder, names, links, pattern, ctx.policy)
 
     prefix = prefix_of(workspace, folder)
@@ -46,9 +49,12 @@ async def find_files(path: Path, pattern: str, limit: int, ctx: ToolContext) -> 
         ignored, withheld = await asyncio.to_thread(
             _matching, folder, names, [], pattern, ctx.policy
         )
-        lines += skipped_note("These match, but git ignores them", ignored, prefix)
+        lines += skipped_note(_IGNORED, ignored, prefix)
         linked_folders = [name for name in links if name.endswith("/")]
         lines += skipped_note("Not searched unless given as path (links)", linked_folders, prefix)
+    elif beside:  # or `logs/*` would seem to hold nothing but its .gitkeep
+        ignored, _ = await asyncio.to_thread(_matching, folder, beside, [], pattern, ctx.policy)
+        lines += skipped_note(_IGNORED, ignored, prefix)
     return Output("\n".join([*lines, *withheld_note(withheld)]), plural(len(found), "file"))
 
 
