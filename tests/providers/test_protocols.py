@@ -296,3 +296,14 @@ async def test_a_made_up_tool_name_does_not_spoil_later_requests(talk, protocol,
     assert len(sent) == len(names)
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in sent)
     assert sent[-1] == "Read"
+
+
+@pytest.mark.parametrize(
+    ("protocol", "reply", "call"),
+    [("anthropic", anthropic, tool_use("a")), ("responses", responses, function_call("a"))],
+)
+async def test_a_gateway_s_done_does_not_complete_a_broken_reply(talk, protocol, reply, call):
+    chat, whole = talk(WAVE_PROTOCOL=protocol), reply("Let me look.", call).pieces
+    done = b"data: [DONE]\n\n"
+    message = await chat(Reply([*whole[:4], done]), Reply([*whole, done]))
+    assert (len(message.calls), len(chat.retries)) == (1, 1)

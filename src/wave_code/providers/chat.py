@@ -203,6 +203,7 @@ class _Chunk(Struct, gc=False):
 
 class ChatReader(ResponseReader):
     event_type = _Chunk
+    ends_with_done = True
 
     def __init__(self, partial: PartialReply) -> None:
         super().__init__(partial)

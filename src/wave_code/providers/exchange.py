@@ -37,7 +37,8 @@ async def exchange(
         if not partial.stop:
             reason = f"The model went silent (WAVE_IDLE_SECONDS is {endpoint.idle_seconds:g})."
             raise Silence(reason, "transient") from None
-    if not (partial.stop or reader.events.done) and endpoint.require_finish:
+    is_whole = partial.stop or (reader.events.done and reader.ends_with_done)
+    if not is_whole and endpoint.require_finish:
         raise ModelError("The model's reply broke off before its end.", "transient")
 
 

@@ -18,6 +18,8 @@ class ResponseReader(ABC):
     """Reads one response into a `PartialReply`."""
 
     event_type: ClassVar[type] = dict
+    # Some gateways add `[DONE]` to any stream, but only one protocol ends a reply with it.
+    ends_with_done: ClassVar[bool] = False
 
     def __init__(self, partial: PartialReply) -> None:
         self.partial = partial
