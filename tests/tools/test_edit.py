@@ -452,3 +452,17 @@ async def test_an_edit_or_a_write_keeps_the_value_of_a_masked_line(box, opened):
     assert "Nothing was saved" in await box.error("Edit", **edit("Y=[redacted]", "=[redacted]"))
     await box("Edit", **edit("[redacted]", "$KEY"))
     assert path.read_bytes() == b"KEY=$KEY\r\nD=2\r\n"
+
+
+def test_a_read_in_the_same_reply_does_not_allow_a_write(wave, model, project):
+    (project / "f").write_text("mine\n")
+
+    def read_and_write(content):
+        return calls_many(
+            call("Read", file_path="f"), call("Write", file_path="f", content=content)
+        )
+
+    model.script(read_and_write("blind\n"), read_and_write("mine\nmore\n"), says("Done."))
+    wave("-p", "Add to f.", "--permission-mode", "acceptEdits")
+    assert "before you saw the Read" in model.requests[1].results[1]
+    assert (project / "f").read_text() == "mine\nmore\n"

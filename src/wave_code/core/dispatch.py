@@ -88,6 +88,7 @@ def context_for(agent: Agent) -> ToolContext:
 async def run_calls(agent: Agent, reply: AssistantMessage) -> list[ToolResult]:
     """Run a reply's calls. Neighbours that only read run together; the rest run alone, in order."""
     tools, results = agent.tools, []
+    agent.workspace.reply_id = reply.id
     runs = [_Call(agent, reply.id, *_resolve(call, tools)) for call in reply.calls]
     for concurrent, neighbours in groupby(runs, key=lambda run: run.concurrent):
         group = list(neighbours)

@@ -19,6 +19,7 @@ class Workspace(Struct, kw_only=True):
     umask: int | None = None  # for what tools and commands create; None keeps this process's own
     # A stamp of each file's content as the model last saw it. Compaction clears this.
     seen: dict[Path, object] = {}
+    reply_id: str = ""  # of the model's latest reply with calls
     temporary: Path | None = None  # what sandboxed commands see as /tmp
     redact: Callable[[str], str] = str  # gives a file's text as the model sees it
 

@@ -69,6 +69,7 @@ class Seen(Struct, frozen=True):
     unseen: Spans = ()
     was_read: bool = True  # False if the model has only edited it
     window: tuple[int, int] | None = None  # the offset and limit that were last shown
+    read_in: str = ""  # the reply whose Read last showed lines that were new to the model
     is_broken: bool = False  # the model's own change left a syntax error
 
 

@@ -201,6 +201,7 @@ def _remember(change: FileChange, workspace: Workspace, *, is_broken: bool) -> N
         stamp(change.revision.data),
         unseen=unseen,
         was_read=seen is not None and seen.was_read,
+        read_in=seen.read_in if seen else "",
         is_broken=is_broken,
     )
 

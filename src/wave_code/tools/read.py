@@ -123,9 +123,12 @@ def _remember(workspace: Workspace, path: Path, output: Output, seen: Seen | Non
     if seen is None:
         return output
     earlier = workspace.seen.get(path)
+    seen = replace(seen, read_in=workspace.reply_id)
     if isinstance(earlier, Seen) and earlier.stamp == seen.stamp:
         unseen = overlap(earlier.unseen, seen.unseen)
         seen = replace(seen, unseen=unseen, is_broken=earlier.is_broken)
+        if unseen == earlier.unseen:
+            seen = replace(seen, read_in=earlier.read_in)
         if earlier.window == seen.window and len(output.text) > _WORTH_SPARING:
             seen = replace(seen, window=None)  # a model that asks once more gets the text
             output = Output("[Unchanged since your last Read of these lines.]", "unchanged")

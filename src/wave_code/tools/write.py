@@ -40,9 +40,16 @@ class Write(ChangingTool[WriteArgs]):
         if name.endswith(("/", os.sep)):
             raise ToolError(f"{name} names a directory. Give the path of a file.")
         path = locate(workspace, name)
-        return await plan_change(
-            workspace, path, lambda original: _rewrite(original, content), "Wrote", len(content)
-        )
+
+        def rewrite(original: Original) -> Revision:
+            if workspace.reply_id and original.require_read().read_in == workspace.reply_id:
+                raise ToolError(
+                    f"You wrote this before you saw the Read of {original.label} in the same "
+                    "reply. Look at what the file has, and Write again if you still want to."
+                )
+            return _rewrite(original, content)
+
+        return await plan_change(workspace, path, rewrite, "Wrote", len(content))
 
 
 def _rewrite(original: Original, content: str) -> Revision:
