@@ -352,6 +352,20 @@ async def test_loading_replays_what_was_shown_and_resuming_does_not(editor, mode
     assert "make it" in model.requests[-1].text
 
 
+async def test_a_replayed_edit_names_the_file_that_was_written(editor, model, project):
+    (project / "docs").mkdir()
+    edit = calls("Write", file_path="README.md", content="inner\n")
+    model.script(calls("Bash", command="cd docs"), edit, says("Done."))
+    editor.picks = ["Allow", "Allow"]
+    await editor.say("make it")
+    await editor.agent.close_session(editor.id)
+    editor.wire.clear()
+    await editor.agent.load_session(str(project), editor.id, [])
+    replayed = editor.calls()[-1]
+    named = [part["path"] for part in replayed["locations"] + replayed["content"]]
+    assert named == [str(project / "docs/README.md")] * 2
+
+
 async def test_sessions_are_separate_and_listed_in_pages(editor, model, project, home, monkeypatch):
     monkeypatch.setattr(methods, "PAGE", 1)
     model.script(says("One."), calls("Read", file_path=str(project / "a")), says("Two."))

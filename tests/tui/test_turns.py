@@ -272,3 +272,12 @@ def test_the_expanded_transcript_follows_a_turn_unless_it_is_scrolled_up(bypassi
     ui.type("q")
     ui.see("Go on?", "Enter chooses")
     assert ui.everything.count("row 59") == 1
+
+
+def test_an_edit_is_named_from_the_session_folder_after_the_shell_moved(bypassing, model, files):
+    files({"README.md": "top\n", "docs/index.md": ""})
+    edit = calls("Write", file_path="README.md", content="inner\n")
+    model.script(calls("Bash", command="cd docs"), edit, says("Done."))
+    bypassing.send("go")
+    bypassing.idle("Done.")
+    assert "+ Write  docs/README.md" in bypassing.screen

@@ -12,7 +12,7 @@ from wave_code.protocol import events
 from wave_code.protocol.entries import Compacted, Entry, Task
 from wave_code.protocol.messages import AssistantMessage, ToolResult, UserMessage, new_id
 from wave_code.protocol.task_list import live_tasks
-from wave_code.protocol.text import call_input, call_label
+from wave_code.protocol.text import call_input, call_label, well_formed
 
 # These would put another conversation behind the id that the editor has saved.
 SWITCHING = ("clear", "fork", "resume")
@@ -88,9 +88,11 @@ class Updates:
                 id_, given = self.open_calls.pop(entry.call_id)
                 fields = {"status": "failed" if entry.is_error else "completed"}
                 if entry.name != "ExitPlanMode":  # the plan stays on the screen
-                    fields["content"] = tool_calls.outcome(
-                        entry, tool_calls.path_of(given, workspace)
-                    )
+                    path = tool_calls.path_of(given, workspace)
+                    if path and entry.written:  # in a replay, the shell is no longer where it was
+                        path = well_formed(entry.written[-1])
+                        fields["locations"] = [schema.ToolCallLocation(path=path)]
+                    fields["content"] = tool_calls.outcome(entry, path)
                 yield _progress(id_, **fields)
             case UserMessage(origin="notice"):
                 yield from self._note(entry.display)

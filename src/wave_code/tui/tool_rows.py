@@ -46,6 +46,11 @@ def relative(path: str, cwd: str) -> str:
     return str(Path(path).relative_to(cwd)) if cwd and Path(path).is_relative_to(cwd) else path
 
 
+def file_name(given: str, resolved: str, cwd: str) -> str:
+    """Name a call's file from the session's folder. `given` starts wherever the shell has moved."""
+    return relative(given if Path(given).is_absolute() else resolved or given, cwd)
+
+
 def tool_name(name: str) -> str:
     return name.removeprefix("mcp__").replace("__", ": ", 1) if name.startswith("mcp__") else name
 
@@ -153,7 +158,8 @@ def _result_row(
         facts = [_summary(result), duration(seconds) if seconds >= 1 else ""]
         note = [(RED if result.is_error else DIM, ", ".join(filter(None, facts)))]
     mark = (RED, "x ") if result.is_error else (GREEN, "+ ")
-    return _row(mark, call, note, info, width, agent)
+    written = result.written[-1] if result.written else ""
+    return _row(mark, call, note, info, width, agent, written)
 
 
 def _summary(result: ToolResult) -> str:
@@ -165,7 +171,15 @@ def _summary(result: ToolResult) -> str:
     return "" if result.exit_code == 0 or repeats_error else summary
 
 
-def _row(mark: Span, call: ToolCall, note: Line, info: Info, width: int, agent: str = "") -> Line:
+def _row(
+    mark: Span,
+    call: ToolCall,
+    note: Line,
+    info: Info,
+    width: int,
+    agent: str = "",
+    written: str = "",
+) -> Line:
     start = [mark, (BOLD, tool_name(call.name)), (PLAIN, "  ")]
     room = width
     if width_of(note):
@@ -173,7 +187,7 @@ def _row(mark: Span, call: ToolCall, note: Line, info: Info, width: int, agent: 
         room -= width_of(note)
     label = call_label(call, 2 * width)
     if isinstance(path := call_input(call.arguments).get("file_path"), str):
-        name = "the plan" if path and path == info.plan_file else relative(path, info.cwd)
+        name = "the plan" if path and path == info.plan_file else file_name(path, written, info.cwd)
         label = shorten_path(name, max(8, room - width_of(start)))
     by = [(DIM, f"  by {flat(agent)}")] if agent else []
     row = fit([*start, (PLAIN, label), *by], room)
