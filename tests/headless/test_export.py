@@ -80,3 +80,12 @@ def test_all_text_stays_text(text):
         # A code block's language is a class, where any text is harmless.
         assert "javascript:" not in str([pair for pair in markup.attributes if pair[0] != "class"])
         assert markup.text.strip().endswith("last")
+
+
+async def test_a_missing_folder_is_not_taken_for_a_file_name(session, model, project):
+    model.script(says("Done."))
+    async with session() as s:
+        await s.ask("hello")
+        with pytest.raises(WaveError, match="There is no folder"):
+            await s.ask("/export notes/")
+    assert not (project / "notes").exists()
