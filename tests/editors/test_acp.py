@@ -366,6 +366,18 @@ async def test_a_replayed_edit_names_the_file_that_was_written(editor, model, pr
     assert named == [str(project / "docs/README.md")] * 2
 
 
+async def test_an_approval_names_the_file_after_a_subagents_shell_moved(editor, model, project):
+    (project / "docs").mkdir()
+    delegate = calls("Agent", description="Docs", prompt="Write it.")
+    edit = calls("Write", file_path="README.md", content="inner\n")
+    model.script(delegate, calls("Bash", command="cd docs"), edit, says("Written."), says("Done."))
+    editor.picks = ["Allow", "Allow"]
+    await editor.say("make it")
+    asked = editor.asked[-1]["toolCall"]
+    named = [asked["locations"][0]["path"], asked["content"][0]["path"]]
+    assert named == [str(project / "docs/README.md")] * 2
+
+
 async def test_sessions_are_separate_and_listed_in_pages(editor, model, project, home, monkeypatch):
     monkeypatch.setattr(methods, "PAGE", 1)
     model.script(says("One."), calls("Read", file_path=str(project / "a")), says("Two."))

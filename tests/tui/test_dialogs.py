@@ -283,3 +283,13 @@ def test_a_path_is_repeated_only_if_the_title_cannot_hold_it(start, model):
     assert "file_path" not in ui.screen
     ui.press("esc")
     ui.see(f"file_path: {long}")
+
+
+def test_an_approval_names_the_file_that_would_change_after_the_shell_moved(ui, model, files):
+    files({"README.md": "top\n", "docs/index.md": ""})
+    model.script(write("README.md"), says("Finished."))
+    ui.send("!cd docs")
+    ui.idle("| in docs |")
+    ui.send("go")
+    ui.see("Allow this edit")
+    assert "Write docs/README.md  +1 -0" in ui.screen

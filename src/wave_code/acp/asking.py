@@ -10,6 +10,7 @@ from wave_code.acp import tool_calls
 from wave_code.core.session import Session
 from wave_code.protocol.approval_choices import approval_choices
 from wave_code.protocol.requests import Answer, Request
+from wave_code.protocol.text import well_formed
 
 Choice = tuple[schema.PermissionOptionKind, str, Answer]
 # Shows a tool call's fields with the choices, and returns the answer of the one that is picked.
@@ -34,9 +35,13 @@ async def answer_to(request: Request, session: Session, choose: Choose, type_in:
         return await choose(plan, _choices(request, session, LATER))
     workspace, given = session.workspace, request.input
     fields = tool_calls.heading(request.tool, request.label, given, workspace)
+    path = tool_calls.path_of(given, workspace)
+    if path and request.path:  # a subagent has a current directory of its own
+        path = well_formed(request.path)
+        fields["locations"] = [schema.ToolCallLocation(path=path)]
     # A title is cut short, so the content has all that is being approved.
     if request.preview:
-        content = list(tool_calls.changes(request.preview, tool_calls.path_of(given, workspace)))
+        content = list(tool_calls.changes(request.preview, path))
     elif "command" in given and given.keys() <= {"command", "description", "timeout"}:
         content = [tool_calls.markdown(tool_calls.fenced(str(given["command"]), "sh"))]
     else:

@@ -98,6 +98,7 @@ class Approvals:
             )
         request = replace(
             request,
+            path=str(access.path) if isinstance(access, Reads | Writes) else "",
             reason=decision.reason,
             rules=decision.rules,
             mode=decision.mode,

@@ -27,6 +27,7 @@ class Request(Record, frozen=True, kw_only=True):
     call_id: str = ""
     input: dict[str, Any] = {}
     label: str = ""  # what the call is about: a path, a command
+    path: str = ""  # the absolute path that the call reads or writes, if it has one
     agent: str = ""  # the subagent that asks, if one does
     reason: str = ""  # why it asks
     preview: str = ""  # a unified diff for an edit; Markdown for a plan

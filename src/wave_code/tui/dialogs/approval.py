@@ -40,7 +40,7 @@ async def approve(request: Request, info: Info, width: int, show: Show) -> Answe
     title: Line = [(BOLD, tool_rows.tool_name(request.tool))]
     command = ""
     if isinstance(path := given.get("file_path"), str):
-        name = tool_rows.relative(path, info.cwd)
+        name = tool_rows.file_name(path, request.path, info.cwd)
         short = shorten_path(name, width // 2)
         title.append((PLAIN, f" {short}"))
         given = {} if changes else {k: v for k, v in given.items() if k != "file_path"}
