@@ -225,6 +225,7 @@ class Agent:
         reminders = self.resources.reminders | {
             "more tools": describe_deferred(self.deferred),
             "the date": time.strftime("Today is %Y-%m-%d."),
+            "the current directory": self._describe_directory(),
             "permissions": describe_permissions(policy, self.options.unattended),
             "plan mode": prompt("plan-mode").format(plan_file=policy.plan_file) if planning else "",
             "the goal": self._describe_goal(),
@@ -239,6 +240,11 @@ class Agent:
             self.record(message)
         if had_prompts:
             self.emit(QueueChanged(()))
+
+    def _describe_directory(self) -> str:
+        if (cwd := self.workspace.cwd) == self.workspace.root:
+            return ""
+        return f"The current directory is {cwd}. Relative paths start there."
 
     def _describe_goal(self) -> str:
         if check := self.conversation.choices.check:
