@@ -296,3 +296,38 @@ main()
     ui.see_draft("@shop/deep/checkout_service.py")
     ui.press("ctrl+c", "ctrl+d", "ctrl+d")
     assert ui.wait() == 0
+
+
+def test_undo_gives_back_the_image_of_a_prompt_from_an_earlier_run(ui, start, model, tmp_path):
+    (picture := tmp_path / "shot.png").write_bytes(PNG)
+    (other := tmp_path / "other.png").write_bytes(PNG + b"other")
+    ui.paste(picture)
+    ui.send(" 这是什么")
+    ui.idle("Reply 1.")
+    ui.send("/exit")
+    ui.see("To continue")
+    ui.process.wait()
+    ui = start("-c")
+    ui.idle("Reply 1.")
+    ui.paste(other)
+    ui.see_draft("[Image #1]")
+    ui.press("ctrl+c")
+    ui.send("/undo")
+    ui.see_draft("[Image #2] 这是什么")
+    ui.press("enter")
+    ui.idle("Reply 2.")
+    sent = model.requests[1].raw
+    assert sent.count(b"data:image/png") == 1
+    assert base64.b64encode(PNG) + b'"' in sent
+
+
+def test_undo_leaves_the_words_around_a_long_paste_open_to_editing(ui, model):
+    ui.type("看这个 ")
+    ui.paste(LOG)
+    ui.press("enter")
+    ui.idle("Reply 1.")
+    ui.send("/undo")
+    ui.see_draft("看这个 [LongText#1]")
+    ui.press("enter")
+    ui.idle("Reply 2.")
+    assert model.requests[1].last == f"看这个 {LOG}"

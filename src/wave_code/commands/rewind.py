@@ -153,7 +153,10 @@ async def _rewound(session: Session, number: str, scope: history.Scope, *, overw
         lines.append("/rewind undo takes this back.")
     if not done.conversation and done.files.contested:
         lines.append(f"/rewind {number} files overwrite restores the rest too.")
-    return Text("\n".join(lines), draft=done.draft)
+    text = "\n".join(lines)
+    if not done.conversation:
+        return Text(text)
+    return Text(text, draft=done.draft, draft_images=prompt.images, draft_display=prompt.display)
 
 
 async def _undo(session: Session) -> View:

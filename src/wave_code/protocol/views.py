@@ -3,7 +3,7 @@
 from typing import Literal
 
 from wave_code.protocol.events import Status
-from wave_code.protocol.messages import Record
+from wave_code.protocol.messages import Image, Record
 
 
 class Text(Record, frozen=True, tag=True):
@@ -11,6 +11,8 @@ class Text(Record, frozen=True, tag=True):
     format: Literal["plain", "markdown", "diff"] = "plain"
     aside: bool = False  # shown in a viewport, and gone when that closes
     draft: str = ""  # to put in the input box
+    draft_images: tuple[Image, ...] = ()
+    draft_display: str = ""  # the draft as it was shown, with its long pastes folded
 
 
 class Fields(Record, frozen=True, tag=True):

@@ -20,10 +20,8 @@ from wave_code.tui.composer import Composer
 from wave_code.tui.dialogs.menu import browse
 from wave_code.tui.dialogs.pager import Pager
 from wave_code.tui.dialogs.viewport import Note
-from wave_code.tui.draft import is_long
 from wave_code.tui.feed import Feed
 from wave_code.tui.follow_ups import FollowUps
-from wave_code.tui.keys import Key
 from wave_code.tui.stage import Stage, first_of
 from wave_code.tui.styled_text import INDENT, flat, paragraphs
 
@@ -239,7 +237,7 @@ class Actions:
         else:
             self._feed.show(prompt + rows)
         if isinstance(view, Text) and view.draft:
-            self._restore(view.draft)
+            self._restore(UserMessage(view.draft, view.draft_images, display=view.draft_display))
 
     async def _send(self, message: UserMessage) -> View | None:
         view = await self.client.send(message.text, message.images, message.display)
@@ -295,12 +293,9 @@ class Actions:
     async def _take_back(self, take: Callable[[], Awaitable[list[UserMessage]]]) -> None:
         self.composer.put_back(*await take())
 
-    def _restore(self, text: str) -> None:
+    def _restore(self, message: UserMessage) -> None:
         self.composer.shelve()
-        if is_long(text):
-            self.composer.draft.press(Key("paste", text))
-        else:
-            self.composer.put_back(UserMessage(text))
+        self.composer.put_back(self.composer.draft.folded(message))
 
     def _list_opened(self, trigger: str) -> None:
         async def refresh() -> None:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from wave_code.protocol.messages import Image, UserMessage
 from wave_code.tui.editor import Editor
 from wave_code.tui.keys import Key
@@ -12,6 +14,7 @@ from wave_code.tui.styled_text import ACCENT, MAGENTA, PLAIN, Line
 INLINE_CHARACTERS, INLINE_LINES = 800, 10
 
 _PLACEHOLDER = re.compile(r"(\[(?:LongText#|Image #)\d+\])")
+_IMAGE = re.compile(r"\[Image #\d+\]")
 
 
 class Draft(Editor):
@@ -43,13 +46,23 @@ class Draft(Editor):
         names = {name: self.attach(paste) for name, paste in pastes.items()}
         self.set(_PLACEHOLDER.sub(lambda found: names.get(found[0], found[0]), text))
 
+    def folded(self, message: UserMessage) -> UserMessage:
+        """Keep the message's folds if their pastes are still here. Otherwise fold it if long."""
+        if self._expanded(message.display) == message.text:
+            return message
+        return replace(message, display=self.attach(message.text) if is_long(message.text) else "")
+
     def put_back(self, message: UserMessage) -> None:
         """Return a message to the draft, above whatever has been typed since."""
         text = message.display or message.text
         if "[LongText#" in text and self._expanded(text) != message.text:
             text = message.text  # it was folded somewhere else
-        names = [name for name in map(self.attach, message.images) if name not in text]
-        self.set("\n".join(filter(None, [" ".join([text, *names]), self.text])))
+        # The images are in the order of their placeholders, which another run may have numbered.
+        names = [self.attach(image) for image in message.images]
+        renamed = dict(zip(dict.fromkeys(_IMAGE.findall(text)), names, strict=False))
+        text = _IMAGE.sub(lambda found: renamed.get(found[0], found[0]), text)
+        text = " ".join([text, *(name for name in names if name not in text)])
+        self.set("\n".join(filter(None, [text, self.text])))
 
     def message(self) -> UserMessage:
         present, shown = self._present(), self.text.strip()
