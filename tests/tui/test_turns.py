@@ -281,3 +281,13 @@ def test_an_edit_is_named_from_the_session_folder_after_the_shell_moved(bypassin
     bypassing.send("go")
     bypassing.idle("Done.")
     assert "+ Write  docs/README.md" in bypassing.screen
+
+
+def test_a_shell_command_in_the_background_is_named_as_it_was_typed(ui):
+    ui.send("!echo be''gun; sleep 600")
+    ui.see("| begun")
+    ui.press("ctrl+b")
+    ui.idle("| 1 job")
+    ui.send("/exit")
+    ui.see("To continue")
+    assert "Stopping the background job: echo be''gun; sleep 600\n" in ui.screen

@@ -76,7 +76,8 @@ class Resources(Struct, kw_only=True):
     stale: Callable[[], Awaitable[bool]]  # whether the settings have changed since
     policy: Policy
     connect: Callable[[str | None], Model]  # None: the main model
-    shell: Callable[[str, ToolContext], Awaitable[Output]]  # runs the user's own `!` command
+    # Runs the user's own command. The second text names it, if it becomes a job.
+    shell: Callable[[str, str, ToolContext], Awaitable[Output]]
     system: str
     read_instructions: Callable[[], str]  # AGENTS.md and the like, as they are on disk now
     rules_for: Callable[[Path], dict[str, str]]  # the path rules that a file brings in, by name

@@ -405,7 +405,7 @@ class Session:
         context = replace(
             self.agent.tool_context(), workspace=workspace, policy=policy or self.policy
         )
-        output = await self.resources.shell(command, context)
+        output = await self.resources.shell(command, command, context)
         await learn_from_output(self.config, self.policy, output.text, opaque=True)
         return output
 

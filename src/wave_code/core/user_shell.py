@@ -65,7 +65,7 @@ async def run_user_shell(agent: Agent, command: str) -> None:
     line = _in_own_shell(command, agent.workspace.env, note)
     try:
         await learn_secrets(agent.config, agent.policy, Runs(command, agent.workspace.cwd))
-        output = await agent.resources.shell(line, replace(context, policy=unconfined))
+        output = await agent.resources.shell(line, command, replace(context, policy=unconfined))
         await learn_from_output(agent.config, agent.policy, output.text, opaque=True)
         record(output)
     except asyncio.CancelledError:

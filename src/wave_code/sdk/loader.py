@@ -93,7 +93,7 @@ class ResourceLoader:
             stale=self._stale,
             policy=policy,
             connect=partial(connect, config, self._http),
-            shell=lambda command, context: self._runner().run_for_user(command, context),
+            shell=lambda command, label, ctx: self._runner().run_for_user(command, label, ctx),
             system=prompt("system-small" if small else "system") if system is None else system,
             read_instructions=lambda: load_instructions(config, readable(policy)).text,
             rules_for=instructions.rules_for,

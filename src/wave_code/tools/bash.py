@@ -121,9 +121,9 @@ class CommandRunner:
         """Run a command of the model's. What it leaves running becomes a job."""
         return await self._run(args, ctx, for_user=False)
 
-    async def run_for_user(self, command: str, ctx: ToolContext) -> Output:
+    async def run_for_user(self, command: str, label: str, ctx: ToolContext) -> Output:
         """Run a command that the user gave. It has no time limit, and far more room for output."""
-        return await self._run(BashArgs(command), ctx, for_user=True)
+        return await self._run(BashArgs(command, description=label), ctx, for_user=True)
 
     async def aclose(self) -> None:
         async with AsyncExitStack() as each:
