@@ -1,5 +1,6 @@
 """Properties of the log, and of the conversation that is derived from it."""
 
+import os
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -87,3 +88,12 @@ def test_undoing_a_rewind_brings_messages_back_and_checkpoints_never_leave():
     assert Conversation(log).context == [first]
     assert [e for e in timeline(log) if isinstance(e, Checkpoint)] == [written, restored]
     assert timeline([*log, Rewound(undo=True)]) == [first, second, written, restored]
+
+
+def test_a_closed_log_is_free_although_its_file_is_still_shared(tmp_path):
+    log = SessionLog.create(tmp_path, tmp_path)
+    log.append(UserMessage("one"))
+    with open(os.dup(log._file.fileno())):  # as a child has it, between `fork` and `exec`
+        log.close()
+        with closing(SessionLog(log.path)) as again:
+            assert [message.text for message in again.conversation.context] == ["one"]

@@ -19,7 +19,7 @@ from wave_code.protocol.text import json_line, utc_time, well_formed
 from wave_code.store.conversation import Conversation
 from wave_code.store.migrations import UpgradeFromVersion1
 from wave_code.system.files import write_private
-from wave_code.system.locks import open_private, try_lock
+from wave_code.system.locks import open_private, try_lock, unlock
 from wave_code.system.paths import git_branch, private_dir, project_dir
 
 
@@ -156,8 +156,9 @@ class SessionLog:
                 os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        if self._file is not None and not self._file.closed:
+            with self._file:
+                unlock(self._file.fileno())
 
     def _open(self) -> io.FileIO:
         private_dir(self.path.parent)

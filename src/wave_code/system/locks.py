@@ -20,11 +20,18 @@ if sys.platform == "win32":
         finally:
             os.lseek(fd, position, os.SEEK_SET)
 
+    def unlock(fd: int) -> None:
+        """Do nothing: no other process shares the handle, so closing it is enough."""
+
 else:
     import fcntl
 
     def _lock(fd: int, *, wait: bool) -> None:
         fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+
+    def unlock(fd: int) -> None:
+        """Drop the lock now. A running `fsync`, or a child that is starting, outlasts `close`."""
+        fcntl.flock(fd, fcntl.LOCK_UN)
 
 
 def lock(fd: int) -> None:
