@@ -230,6 +230,7 @@ def _shell(block: _Block, key: str) -> UserMessage:
         f"!{run}",
         id=key,
         exit_code=block.exit_code or 0,
+        command_lines=str(command).count("\n") + 1,
     )
 
 

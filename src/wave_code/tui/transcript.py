@@ -59,8 +59,8 @@ def user(message: UserMessage, width: int, expanded: bool = False) -> list[Line]
                 rows.append([(DIM, f"  with {plural(len(message.images), 'image')}")])
             return rows + _mentions(message.mentions, text, width)
         case "shell":
-            command, _, output = shown.partition("\n")
-            rows, gutter = prompt(command, width), tool_rows.GUTTER
+            command, output = message.command_and_output
+            rows, gutter = prompt(f"!{command}", width), tool_rows.GUTTER
             for number, line in enumerate(tool_rows.output_lines(output)):
                 failed = not number and bool(message.exit_code)
                 rows += wrap([(RED if failed else PLAIN, line)], width, gutter, gutter)
