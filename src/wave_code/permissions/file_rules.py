@@ -181,18 +181,31 @@ def _matchers(
         return ()
     from wave_code.permissions.globs import path_matcher
 
-    policy = Policy(root=root, above=above, added=added, home=home, anchors=anchors)
+    policy = Policy(root=root, above=above, main=main, added=added, home=home, anchors=anchors)
     own_top, main_top = str(policy.project), str(main or policy.project)
 
-    def matcher(text: str, pattern: str) -> Callable[[str], bool]:
-        covers = path_matcher(pattern, policy.anchors_of(text, restricts), home, restricts)
+    def matcher(rule: Rule, pattern: str) -> Callable[[str], bool]:
+        covers = path_matcher(pattern, starts_of(policy, rule, restricts), home, restricts)
         # Such a rule is there to keep a worktree's session out of the main checkout.
         is_about_main = pattern.startswith(("/", "~")) and covers(main_top)
         if not restricts or is_about_main:
             return covers
         return partial(_covers_a_copy, covers, own_top, main_top)
 
-    return tuple((rule, matcher(rule.text, rule.pattern)) for rule in rules if rule.pattern)
+    return tuple((rule, matcher(rule, rule.pattern)) for rule in rules if rule.pattern)
+
+
+def starts_of(policy: Policy, rule: Rule, restricts: bool) -> tuple[Path, ...]:
+    """Return the folders where a rule's relative path starts.
+
+    A restriction that leads out of a worktree means what lies beside the main checkout too.
+    """
+    starts, top = policy.anchors_of(rule.text, restricts), policy.project
+    if not (restricts and policy.main and rule.pattern and ".." in rule.pattern):
+        return starts
+    inside = (folder for folder in starts if folder.is_relative_to(top))
+    leaving = (it for it in inside if not within(os.path.normpath(it / rule.pattern), top))
+    return (*starts, *(policy.main / folder.relative_to(top) for folder in leaving))
 
 
 def _covers_a_copy(covers: Callable[[str], bool], own: str, main: str, path: str) -> bool:

@@ -88,6 +88,8 @@ async def _make_pass(secrets: Secrets, policy: Policy, *, afresh: bool = False) 
     # Calls that run together share one pass, and so reach their approvals in order.
     async with _locks.setdefault(secrets, asyncio.Lock()):
         last = _passes.get(secrets)
+        if last is None and policy.fenced:  # the user's piped text comes from that checkout
+            await asyncio.to_thread(_learn_under, secrets, policy.fenced)
         if afresh or last is None or not last.is_current(policy):
             max_age = 0 if afresh else _MAX_AGE
             _passes[secrets] = await asyncio.to_thread(_learn_all, secrets, policy, max_age)
@@ -128,6 +130,11 @@ def _learn_all(secrets: Secrets, policy: Policy, max_age: float) -> _Pass:
     for path in (*paths, *(f"{policy.home}{os.sep}{name}" for name in CREDENTIALS)):
         secrets.add_file(path)
     return _Pass(policy.zone, time.monotonic(), stamps)
+
+
+def _learn_under(secrets: Secrets, top: Path) -> None:
+    for path in secret_files_under(top, _MAX_AGE):
+        secrets.add_file(path)
 
 
 async def _learn_file(secrets: Secrets, policy: Policy, path: Path) -> None:

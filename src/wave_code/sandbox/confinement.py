@@ -166,7 +166,7 @@ def _named_by(
     """Yield the existing files and folders that rules spell out."""
     for rule, covers in file_rules.matchers(policy, rules, tools, restricts):
         name = (rule.pattern or "").removesuffix("/**")
-        for anchor in policy.anchors_of(rule.text, restricts):
+        for anchor in file_rules.starts_of(policy, rule, restricts):
             with suppress(OSError, ValueError):
                 path = Path(os.path.realpath(expand(name, anchor, policy.home), strict=True))
                 if covers(str(path / "*" if path.is_dir() else path)):
