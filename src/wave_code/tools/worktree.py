@@ -87,7 +87,8 @@ class ExitWorktree(Tool[ExitArgs]):
             changes = await worktree_changes(worktree, env)
             if changes and not args.discard_changes:
                 raise ToolError(f"The worktree has {changes}. Keep it, or ask the user.")
-        back = await self._came_from(worktree.path) or worktree.main
+        twin = worktree.main / session.config.root.relative_to(worktree.path)
+        back = await self._came_from(worktree.path) or (twin if twin.is_dir() else worktree.main)
         await session.move_to(back)
         if args.action == "keep":
             return Output(f"Back in {back}. The worktree is kept at {worktree.path}.", "kept")

@@ -15,9 +15,10 @@ from wave_code.protocol.errors import WaveError
 from wave_code.protocol.hooks import HookResult, Hooks
 from wave_code.protocol.text import first_few
 from wave_code.system.git import Git, GitError
-from wave_code.system.paths import git_branch, main_repo_root, repo_root
+from wave_code.system.paths import data_dir, git_branch, main_repo_root, repo_root
 from wave_code.worktrees.building import FOLDER, build, demolish, missing_submodules
 from wave_code.worktrees.contents import WorktreeChanges, worktree_changes
+from wave_code.worktrees.locks import is_occupied
 from wave_code.worktrees.origins import (
     Worktree,
     default_base,
@@ -33,9 +34,11 @@ MAX_NAME = 64
 
 def worktree_at(path: Path, env: Mapping[str, str] | None = None) -> Worktree | None:
     """Return the worktree of Wave's that holds `path`. With `env`, a hook may have made it."""
-    if env is not None and (hooked := hooked_worktree(path, env)):
-        return hooked
     top, main = repo_root(path), main_repo_root(path)
+    if env is not None:
+        for place in dict.fromkeys((path, top or path)):
+            if hooked := hooked_worktree(place, env):
+                return hooked
     if (
         not top
         or not main
@@ -72,7 +75,7 @@ async def create_worktree(
 def starting_folder(worktree: Worktree, folder: Path) -> Path:
     """Return the worktree's copy of `folder`, where the folder's guards and check apply."""
     top = repo_root(folder)
-    if worktree.hooked or top is None:
+    if top is None or repo_root(worktree.path) != worktree.path:  # a hook's copy has any layout
         return worktree.path
     inside = worktree.path / folder.relative_to(top)
     try:
@@ -126,9 +129,15 @@ async def leave_worktree(
 async def leave_worktree_at(
     folder: Path, env: Mapping[str, str], hooks: Hooks, say: Callable[[str], None]
 ) -> None:
-    """Leave the worktree that holds `folder`, if any, and say why if it is kept."""
-    worktree = worktree_at(folder, env)
-    if worktree and (changes := await leave_worktree(worktree, env, hooks, say)):
+    """Leave the worktree that holds `folder`, if any, and say why if it is kept.
+
+    The caller's session has closed, so any that is still there is another, even in this process.
+    """
+    if (worktree := worktree_at(folder, env)) is None:
+        return
+    if is_occupied(data_dir(env), worktree.path):
+        say(f"Kept the worktree {worktree.path}: it has another session in it.")
+    elif changes := await leave_worktree(worktree, env, hooks, say):
         say(f"Kept the worktree {worktree.path}: it has {changes}.")
 
 

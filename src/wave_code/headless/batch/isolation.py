@@ -15,7 +15,7 @@ from wave_code.extensions.registration import load_hooks
 from wave_code.protocol.errors import WaveError
 from wave_code.protocol.hooks import Hooks
 from wave_code.protocol.text import first_few, plural
-from wave_code.system.paths import main_repo_root, repo_root
+from wave_code.system.paths import main_repo_root
 from wave_code.tools.worktree import ExitWorktree
 from wave_code.worktrees import lifecycle
 from wave_code.worktrees.building import FOLDER, clear_abandoned
@@ -66,7 +66,7 @@ async def isolated(options: Options, say: Callable[[str], None]) -> AsyncIterato
         worktree = await lifecycle.create_worktree(config, name, hooks, base="HEAD")
         inside = replace(
             options,
-            cwd=str(worktree.path / root.relative_to(repo_root(root) or root)),
+            cwd=str(lifecycle.starting_folder(worktree, root)),
             disallowed_tools=(*options.disallowed_tools, ExitWorktree.name),
         )
         isolation = Isolation(worktree, inside, config.command_env)

@@ -1,0 +1,91 @@
+"""What guards a session in the main checkout also guards it on its way through a worktree."""
+
+import json
+
+import pytest
+
+from support.model import calls, says
+from support.needs import needs_sandbox
+from wave_code.protocol.hooks import Hooks
+from wave_code.worktrees.lifecycle import leave_worktree_at
+
+DENIED = "denied by the rule Bash(touch *)"
+SECRET = "Zq8vLm2Xw9Rt4Yb7"
+
+
+def denying(*rules):
+    return json.dumps({"permissions": {"deny": rules}})
+
+
+@pytest.fixture
+def api(files, git, project, model):
+    """A subfolder that git does not track, with a rule of its own."""
+    files({"api/.wave/settings.json": denying("Bash(touch *)")})
+    model.otherwise = says("Done.")
+    return project / "api"
+
+
+def test_leaving_the_worktree_returns_to_the_subfolder(wave, model, api):
+    model.script(calls("ExitWorktree", action="keep"), calls("Bash", command="touch a"))
+    wave("-p", "go", "--afk", "-w", "x", cwd=api)
+    left, touched = model.requests[-1].results
+    assert f"Back in {api}." in left and DENIED in touched
+
+
+def test_a_checkout_that_a_hook_made_keeps_the_subfolder(wave, model, api, tmp_path):
+    made = tmp_path / "made"
+    hooks = {"WorktreeCreate": [{"hooks": [{"command": f"git worktree add {made}; echo {made}"}]}]}
+    model.script(
+        calls("Bash", command="touch a"), calls("Write", file_path=f"{api}/a", content="x")
+    )
+    wave("-p", "go", "--afk", "-w", "x", "--settings", json.dumps({"hooks": hooks}), cwd=api)
+    touched, written = model.requests[-1].results
+    assert DENIED in touched and "is in the main checkout" in written
+    assert not made.exists()
+
+
+def test_a_batch_starts_in_a_subfolder_that_the_commit_lacks(wave, model, api, tmp_path):
+    (tmp_path / "items").write_text("one\n")
+    model.script(calls("Write", file_path="new.txt", content="x"))
+    paths = ("--items", tmp_path / "items", "--out", tmp_path / "out.jsonl")
+    assert wave("batch", "Do {}", *paths, "-w", "--afk", cwd=api).returncode == 0
+    assert "b/api/new.txt" in next(tmp_path.glob("out.patches/*.patch")).read_text()
+
+
+async def test_a_worktree_stays_for_another_session_of_this_process(session, api, env):
+    said = []
+    async with session(worktree="x") as staying:
+        async with session(worktree="x", cwd=api) as leaving:
+            pass
+        await leave_worktree_at(leaving.config.root, env, Hooks(), said.append)
+        assert staying.config.root.exists() and "another session" in said[0]
+
+
+@pytest.mark.parametrize(("folder", "pattern"), [("", "../other/**"), ("api", "../../other")])
+def test_a_rule_about_a_folder_beside_the_project(wave, model, api, files, folder, pattern):
+    files({"../other/a": "private", f"./{folder}/.wave/settings.json": denying(f"Read({pattern})")})
+    model.script(calls("Read", file_path=f"{api.parent.parent}/other/a"))
+    wave("-p", "go", "--afk", "-w", "x", cwd=api.parent / folder)
+    assert f"denied by the rule Read({pattern})" in model.requests[-1].last
+
+
+@needs_sandbox
+def test_the_sandbox_hides_that_folder_too(wave, model, api, files, tmp_path):
+    files({"../other/in/a": "private", ".wave/settings.json": denying("Read(../other/in/**)")})
+    files({"../other/show.sh": f"cat {tmp_path}/other/in/a; echo ran"})
+    model.script(calls("Bash", command=f"sh {tmp_path}/other/show.sh"))
+    wave("-p", "go", "--afk", "--sandbox", "-w", "x", "--add-dir", tmp_path)
+    assert "ran" in model.requests[-1].last and "private" not in model.requests[-1].last
+
+
+def test_a_rule_about_the_settings_does_not_cover_the_whole_worktree(wave, model, api, files):
+    files({"api/.wave/settings.json": denying("Edit(../.wave/**)")})
+    model.script(calls("Write", file_path="a", content="x"))
+    wave("-p", "go", "--afk", "-w", "x", cwd=api)
+    assert "Created a" in model.requests[-1].last
+
+
+def test_a_secret_deep_in_the_main_checkout_is_masked(wave, model, api, files):
+    files({"backend/.env": f"DB_PASSWORD={SECRET}\n"})
+    wave("-p", "Why?", "-w", "x", stdin=f"Login failed with {SECRET}")
+    assert "Login failed with [redacted]" in model.requests[-1].text
