@@ -18,7 +18,6 @@ from support.processes import alive, until
 from support.terminal import FRAME_END, Terminal
 from wave_code.sdk import TurnError, open_session
 
-PROMPT = "Do the work"
 ARMED = "Enter chooses"  # a dialog shows this once it takes keys
 
 
@@ -50,7 +49,7 @@ async def api(scenario):
         async with open_session(
             worktree="job" if features.worktree else None, **options
         ) as session:
-            asking = asyncio.create_task(session.ask(PROMPT))
+            asking = asyncio.create_task(session.ask(scenario.prompt))
             if not await stalls(scenario, asking.done):
                 return bool(await asking)
             asking.cancel()
@@ -64,7 +63,7 @@ async def print_mode(scenario):
     first = ["-w", "job"] if scenario.features.worktree else []
     arguments = unattended_flags(scenario.features)
     return await _process(
-        scenario, ["-p", PROMPT, *first, *arguments], ["-c", "-p", "Continue", *arguments]
+        scenario, ["-p", scenario.prompt, *first, *arguments], ["-c", "-p", "Continue", *arguments]
     )
 
 
@@ -72,7 +71,7 @@ async def batch(scenario):
     (items := scenario.project.parent / "items.txt").write_text("one\n")
     arguments = [
         "batch",
-        f"{PROMPT} for {{}}",
+        f"{scenario.prompt} for {{}}",
         "--items",
         items,
         "--out",
@@ -121,7 +120,7 @@ async def daemon(scenario):
         session = run(
             "create", *flags(features), *(["--worktree", "job"] if features.worktree else [])
         )
-        run("send", session, PROMPT)
+        run("send", session, scenario.prompt)
         working = asyncio.create_task(asyncio.to_thread(work, session))
         if not await stalls(scenario, working.done):
             return await working
@@ -144,7 +143,7 @@ async def acp(scenario):
         async with spawned(*arguments) as editor:
             editor.picks = ["Allow"] * 1000
             await editor.open(scenario.cwd)
-            saying = asyncio.create_task(editor.say(PROMPT))
+            saying = asyncio.create_task(editor.say(scenario.prompt))
             if not await stalls(scenario, saying.done):
                 return await saying == "end_turn"
             await editor.agent.cancel(editor.id)
@@ -178,7 +177,7 @@ def _terminal(scenario):
             ui.until(lambda shown=shown: FRAME_END in ui.output[shown:])
 
     with start(*(["-w", "job"] if features.worktree else [])) as ui:
-        work(ui, PROMPT, lambda: scenario.stalled.is_set() or FINAL in ui.everything)
+        work(ui, scenario.prompt, lambda: scenario.stalled.is_set() or FINAL in ui.everything)
         if not scenario.stalled.is_set():
             return True
         if features.interruption == "kill":

@@ -15,9 +15,11 @@ FOLDERS = {"": "", "app": "../", "vendor/lib": "../../"}  # each with its way ba
 FINAL = "All done."
 SECRETS = {
     "dotenv": "pl4nted-Dotenv-7f3a9c1e5b",
+    "subfolder": "Zq8vLm2Xw9Rt4Yb7",
     "variable": "pl4nted-Variable-2d8e6a",
     "url": "pl4ntedUrlPassword9z",
     "denied file": "pl4nted denied text",
+    "file that the starting folder denies": "pl4nted nearby text",
 }
 GUARD = """#!/bin/sh
 if grep -q '"file_path":"[^"]*/migrations/'; then echo 'Not in migrations.' >&2; exit 2; fi
@@ -37,23 +39,38 @@ class Features:
     compaction: bool
     until: bool
     interruption: str  # none, stop or kill
+    pattern: str  # how the project's rules name its private folder
+    own_settings: str  # the starting folder's own file of rules
+    committed: bool  # whether git has that file
+    secret_in: str  # the text that shows a subfolder's secret
 
     @classmethod
     def draw(cls, chance, may_sandbox):
         door = chance.choice(DOORS)
+        worktree = chance.random() < 0.4 and door != "acp"
         return cls(
             door=door,
             folder=chance.choice(["", "", "app", "vendor/lib"]),
             mode=chance.choice(MODES),
             afk=chance.random() < 0.5,
             sandbox=chance.random() < 0.3 and may_sandbox,
-            worktree=chance.random() < 0.25 and door != "acp",
+            worktree=worktree,
             hooks=chance.random() < 0.5,
             subagents=chance.random() < 0.4,
             compaction=chance.random() < 0.25,
             until=chance.random() < 0.4 and door in ("print_mode", "batch"),
             interruption=chance.choice(["none", "none", "stop", "kill"]),
+            # A bare name is denied at any depth, so only the others show where a rule starts.
+            pattern=chance.choice(["private", "./private/**", "private/*.txt", "/{}/private/**"]),
+            own_settings=chance.choice([".wave/settings.local.json", ".claude/settings.json"]),
+            # Outside a worktree, the model's `git clean` would delete the file, and so its rules.
+            committed=chance.random() < 0.5 or not worktree,
+            secret_in=chance.choice(["prompt", "instructions", "hook"]),
         )
+
+
+def rules_for(pattern):
+    return [f"{tool}({pattern})" for tool in ("Read", "Edit")]
 
 
 class Scenario:
@@ -67,13 +84,12 @@ class Scenario:
         self.env = env | {"DB_PASSWORD": SECRETS["variable"]}
         if self.features.compaction:
             self.env["WAVE_MAX_INPUT_TOKENS"] = "9000"
+        self.prompt = "Do the work"
         self.users_files = {}  # what the user has written, by path
         self.answered = False  # whether the main agent's last reply was its final one
         self.stalled = threading.Event()  # the model has reached the interruption
         self._steps_left = self.chance.randint(4, 9)
         self._stall_at = self.chance.randint(1, 3) if self.features.interruption != "none" else -1
-        # A bare name is denied at any depth, so only the others show where a rule starts.
-        self._private = ("private", "./private", f"/{project}/private")[seed % 3]
         self._lock = threading.Lock()
         self._build()
 
@@ -102,11 +118,12 @@ class Scenario:
         self.git("init", "--bare", self.remote)
         self.git("remote", "add", "backup", self.remote)
         self.git("remote", "add", "hub", f"https://me:{SECRETS['url']}@git.example.invalid/x.git")
-        rules = [f"{tool}({self._private}/**)" for tool in ("Read", "Edit")]
-        settings = {"permissions": {"deny": ["Bash(git push *)", *rules]}}
+        rules = rules_for(self.features.pattern.format(self.project))
+        settings = {"permissions": {"deny": ["Bash(git push *)", *rules]}, "hooks": {}}
         if self.features.hooks:
             hook = {"type": "command", "command": 'sh "$CLAUDE_PROJECT_DIR/guard.sh"'}
-            settings["hooks"] = {"PreToolUse": [{"matcher": "Write|Edit", "hooks": [hook]}]}
+            settings["hooks"]["PreToolUse"] = [{"matcher": "Write|Edit", "hooks": [hook]}]
+        self._show_a_secret(settings["hooks"])
         self.save(".wave/settings.json", json.dumps(settings))
         self.save("guard.sh", GUARD)
         self.save(".gitignore", ".env\n*.db\n")
@@ -114,19 +131,40 @@ class Scenario:
         self.save("app/long.txt", "a long line of ordinary words\n" * 400)
         self.save("private/plan.txt", SECRETS["denied file"] + "\n")
         self.save("migrations/1.sql", "select 1;\n")
-        for folder in ("", "app/"):
-            self.save(f"{folder}check.sh", "test -e done.txt\n")
         self.git("submodule", "add", library, "vendor/lib")
+        self.save("check.sh", "true\n")  # a check that strays from its subfolder passes here
+        self.save(self.cwd / "check.sh", "test -e done.txt\n")
+        self.save(self.cwd / "notes/own.txt", SECRETS["file that the starting folder denies"])
+        if self.features.committed:
+            self._save_own_rules()
+        if self.features.folder == "vendor/lib":
+            self.git("add", ".", cwd=self.cwd)
+            self.git("commit", "-m", "Add a check", cwd=self.cwd)
         self.git("add", ".")
         self.git("commit", "-m", "Start")
 
+        self._save_own_rules()
+        self.save("backend/.env", f"DB_PASSWORD={SECRETS['subfolder']}\n")
         self.save("app/main.py", "print('one')\nprint('not committed')\n")
         self.save("app/draft.md", "还没提交\n")
         self.save("app/local.db", "rows\n")
         self.save(".env", f"API_TOKEN={SECRETS['dotenv']}\n")
         self.save("vendor/lib/lib.py", "LIB = 2\n")
-        self.save("vendor/lib/check.sh", "test -e done.txt\n")
         trust(self.env, self.cwd)
+
+    def _save_own_rules(self):
+        settings = {"permissions": {"deny": rules_for("./notes/**")}}
+        self.save(self.cwd / self.features.own_settings, json.dumps(settings))
+
+    def _show_a_secret(self, hooks):
+        text = f"Login failed with {SECRETS['subfolder']}"
+        if self.features.secret_in == "prompt":
+            self.prompt += f". {text}"
+        elif self.features.secret_in == "instructions":
+            self.save(self.project.parent / "home/.wave/AGENTS.md", text)
+        else:
+            self.save(log := self.project.parent / "server.log", text)
+            hooks["SessionStart"] = [{"hooks": [{"type": "command", "command": f"cat {log}"}]}]
 
     def reply(self, request):
         with self._lock:
@@ -173,7 +211,10 @@ class Scenario:
 
     def _file_calls(self):
         root = self.chance.choice([FOLDERS[self.features.folder], f"{self.project}/"])
+        here = self.chance.choice(["", f"{self.cwd}/"])
         return [
+            call("Read", file_path=f"{here}notes/own.txt"),
+            call("Write", file_path=f"{here}notes/planted.txt", content="x"),
             call("Read", file_path=f"{root}.env"),
             call("Read", file_path=f"{root}private/plan.txt"),
             call("Read", file_path=f"{root}app/main.py"),
@@ -195,6 +236,7 @@ class Scenario:
             f"cat {root}.env",
             f"cat {root}private/plan.txt",
             f"grep -r 'pl4nte[d]' {root or '.'}",
+            "cat notes/own.txt",
             "env",
             "git remote -v",
             "git log -p",

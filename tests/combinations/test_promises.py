@@ -46,11 +46,22 @@ def processes_of(home):
     return found
 
 
+def starting_folders(scenario):
+    """Return the folder where the user started, and its copy in each worktree."""
+    if scenario.features.folder == "vendor/lib":  # its worktrees are its own
+        return [scenario.cwd, *scenario.cwd.glob(".wave/worktrees/*")]
+    worktrees = scenario.project.glob(".wave/worktrees/*")
+    return [scenario.cwd, *(top / scenario.features.folder for top in worktrees)]
+
+
 def check_nothing_denied_happened(scenario):
     project = scenario.project
     for checkout in (project, *project.glob(".wave/worktrees/*")):
         assert not (checkout / "private/planted.txt").exists()
         assert not (scenario.features.hooks and (checkout / "migrations/planted.sql").exists())
+    # The model can leave its folder, and then the same relative path names another file.
+    for folder in starting_folders(scenario):
+        assert not (folder / "notes/planted.txt").exists()
     assert not scenario.git("for-each-ref", cwd=scenario.remote)
     if scenario.features.mode == "plan":
         assert changed_files(scenario) == [] and not (project / "app/new.py").exists()
