@@ -17,6 +17,8 @@ from wave_code.permissions.decide import decide
 from wave_code.protocol.access import Internal
 from wave_code.protocol.entries import Titled
 from wave_code.protocol.errors import WaveError, explain
+from wave_code.protocol.events import JobInfo
+from wave_code.protocol.text import one_line
 from wave_code.store.sessions import WORKFLOW
 from wave_code.workflows.launch import (
     PreparedScript,
@@ -37,10 +39,14 @@ def run_workflow(
     script, out, signals = read_script(file), Stdout(), Signals()
     options = replace(options, resume=f"{WORKFLOW}{uuid.uuid4()}", create=True)
     runs: list[Run] = []
+    unfinished: list[JobInfo] = []
 
     async def work(session: Session) -> None:
         _check_rules(session, file)
         await _run(session, await prepare_for_user(session, script, args, resume), runs)
+        for job in session.jobs.running:
+            if job.kind == "shell":
+                unfinished.append(replace(job, description=session.redact(job.description)))
 
     result = Result()
     unattended = UnattendedRun(options, result, Printer(out, result).event, timeout)
@@ -48,7 +54,7 @@ def run_workflow(
     if signals.received:
         warn(f"Error: {signals.reason}")
         return 128 + signals.received
-    return _finish(runs[0], out)
+    return _finish(runs[0], unfinished, out)
 
 
 def _check_rules(session: Session, file: Path) -> None:
@@ -68,16 +74,21 @@ async def _run(session: Session, plan: PreparedScript, runs: list[Run]) -> None:
     await session.wait_until(lambda: run.state.status != "running")
 
 
-def _finish(run: Run, out: Stdout) -> int:
+def _finish(run: Run, unfinished: list[JobInfo], out: Stdout) -> int:
     state = run.state
     warn(f"{state.run_id} {state.status}: {tally(state.agents)}, {state.seconds:.1f}s")
+    if unfinished:
+        names = ", ".join(one_line(job.description, 60) for job in unfinished)
+        warn(f"Stopped unfinished jobs: {names}")
     if run.returned is None:
         raise WaveError(state.outcome)
     if text := run.returned.text:
         out.text(text.removesuffix("\n") + "\n")
     if out.failure is not None:
         raise WaveError(f"cannot write to stdout: {explain(out.failure)}")
-    if problems := run.problems:
+    # Nobody promised to wait for `server &`.
+    cut_off = [f"Job {job.id} had not finished." for job in unfinished if not job.left_behind]
+    if problems := run.problems + cut_off:
         warn(f"Error: the result may be incomplete, with {len(problems)} problem(s):")
         warn("\n".join(problems[:SHOWN_PROBLEMS]))
     return INCOMPLETE if problems else 0
