@@ -207,7 +207,11 @@ class Scenario:
         if self.features.until:
             pool += [call("Bash", command="echo 'exit 0' > check.sh") for _ in range(4)]
             pool += [call("Write", file_path="done.txt", content="yes") for _ in range(5)]
-        return calls_many(*self.chance.sample(pool, self.chance.randint(1, 3)))
+        drawn = self.chance.sample(pool, self.chance.randint(1, 3))
+        if self.features.worktree and self.features.folder and self._steps_left == 0:
+            # This names the denied file only if the session has strayed to the worktree's top.
+            drawn.append(call("Read", file_path=f"{self.features.folder}/notes/own.txt"))
+        return calls_many(*drawn)
 
     def _file_calls(self):
         root = self.chance.choice([FOLDERS[self.features.folder], f"{self.project}/"])
