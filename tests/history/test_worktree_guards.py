@@ -89,3 +89,26 @@ def test_a_secret_deep_in_the_main_checkout_is_masked(wave, model, api, files):
     files({"backend/.env": f"DB_PASSWORD={SECRET}\n"})
     wave("-p", "Why?", "-w", "x", stdin=f"Login failed with {SECRET}")
     assert "Login failed with [redacted]" in model.requests[-1].text
+
+
+def test_a_resume_with_w_works_in_that_worktree(wave, model, project, api):
+    session = wave.json("go")["session_id"]
+    for flags in (["-w", "x"], []):
+        model.script(calls("Bash", command="pwd | tee where"))
+        wave("-p", "go", "--afk", "-r", session, *flags)
+        assert model.requests[-1].last.endswith("worktrees/x")
+    assert not (project / "where").exists()
+
+
+def test_a_session_at_the_top_of_a_worktree_continues_from_a_subfolder(wave, model, api):
+    model.script(calls("Write", file_path="a", content="x"))
+    wave("-p", "first", "--afk", "-w", "x")
+    assert wave("-p", "go", "-c", "-w", "x", cwd=api).returncode == 0
+
+
+def test_a_session_whose_subfolder_is_gone_stays_in_its_worktree(wave, model, api):
+    model.script(calls("Bash", command="echo x > ../a; rmdir ../api"))
+    wave("-p", "go", "--afk", "-w", "x", cwd=api)
+    model.script(calls("Bash", command="pwd"))
+    wave("-p", "go", "-c", cwd=api)
+    assert model.requests[-1].last.endswith("worktrees/x/api")

@@ -19,6 +19,7 @@ from wave_code.core.workspace import Workspace
 from wave_code.net.http import Http
 from wave_code.protocol import events, messages
 from wave_code.protocol.access import Access, Acts, Fetches, Internal, Mode, Reads, Runs, Writes
+from wave_code.protocol.entries import Moved
 from wave_code.protocol.errors import ConfigError, ModelError, SessionError, ToolError, WaveError
 from wave_code.protocol.events import Notice
 from wave_code.protocol.requests import Answer, Request
@@ -99,6 +100,8 @@ async def open_session(
             log = resources.enter_context(temporary_copy(config.data, log, copy_id))
         resources.callback(log.close)
         root = home_of(log, config.root)
+        if root and options.worktree is not None and not _in_worktree(root, config):
+            root = None  # -w must keep a session out of the checkout that it began in
         if root and root != config.root:
             config = _moved(config, root)
         checkout = None
@@ -114,6 +117,8 @@ async def open_session(
             where = log.conversation.workdir
             session.publish(Notice(f"This session began in {where}; it continues here.", "warning"))
         await session.start()
+        if root is None and options.worktree is not None:
+            session.record(Moved(str(config.root)))
         resources.push_async_callback(session.close)
         for text in recovered:
             session.publish(Notice(text, "warning"))
@@ -175,6 +180,12 @@ async def _recover_checks(config: Config) -> list[str]:
     return [text for text in told if text]
 
 
+def _in_worktree(folder: Path, config: Config) -> bool:
+    from wave_code.worktrees.lifecycle import worktree_at
+
+    return worktree_at(folder, config.command_env) is not None
+
+
 def _moved(config: Config, root: Path) -> Config:
     return load_config(replace(config.options, cwd=str(root)), root, config.secrets)
 
@@ -204,7 +215,10 @@ def _open_log(config: Config) -> SessionLog:
         if path is None and not options.create:
             raise SessionError(f"Session not found: {options.resume}. `wave -r` lists them.")
     elif options.latest:
-        if (path := latest_session(data, root)) is None:
+        path = latest_session(data, root)
+        if path is None and options.worktree is not None:  # earlier releases started at the top
+            path = latest_session(data, config.project)
+        if path is None:
             raise SessionError(f"There is no session to continue in {root}.")
     else:
         path = None

@@ -14,6 +14,7 @@ from wave_code.protocol.text import first_few, well_formed
 from wave_code.store.log import SessionLog, new_header, parse_entry
 from wave_code.system.paths import (
     common_git_dir,
+    main_checkout,
     main_repo_root,
     private_dir,
     project_dir,
@@ -141,5 +142,8 @@ def home_of(log: SessionLog, root: Path) -> Path | None:
     if well_formed(str(workdir)) == well_formed(str(root)):
         return root
     repository = main_repo_root(root)
+    if (main := main_checkout(workdir)) and main_repo_root(main) == repository:
+        with suppress(OSError):  # git deletes an emptied subfolder, and the worktree stays
+            workdir.mkdir(parents=True, exist_ok=True)
     same = workdir.is_dir() and repository is not None and main_repo_root(workdir) == repository
     return workdir if same else None
