@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from wave_code.checkpoints.snapshots import (
     FileSnapshot,
     FolderChanges,
+    PathState,
     SnapshotStore,
     Tree,
     missing_folders,
@@ -123,20 +124,20 @@ class Checkpoints:
         needs_scan = command or (self._job_is_running() and not self._closed)
         files = frozenset(filter(None, map(self._tracked, self._running)))
         scan = await self._scan() if needs_scan or (ending and ending.scan) else None
-        if ending:
-            await self._end(ending, scan)
+        # A call that runs on may write at any moment, so one look serves both spans.
+        seen = await self._end(ending, scan) if ending else {}
         if not needs_scan:
             scan = None
         if scan or files:
             tree = scan.tree if scan else None
             opening = FileSnapshot(opens=True, tree=tree, only_watching=bool(scan) and not command)
-            await self._save("before", opening, files)
+            await self._save("before", opening, files, seen)
             self._span = _OpenSpan(scan, files)
         if scan:
             return _coverage(self._project, scan.tree)
         return Coverage(self._project, self._failure if needs_scan else "")
 
-    async def _end(self, span: _OpenSpan, scan: "Scan | None") -> None:
+    async def _end(self, span: _OpenSpan, scan: "Scan | None") -> dict[bytes, PathState]:
         snapshot = FileSnapshot()
         if span.scan and scan is None and self._given_up:
             # What made the project too large is left out, so that the rest can be restored.
@@ -149,7 +150,7 @@ class Checkpoints:
             arrivals = await find_arrivals(self._store, self._env, span.scan, scan, consumed)
             folders = _folder_changes(span.scan, scan)
             snapshot = FileSnapshot(tree=scan.tree, folders=folders, arrivals=arrivals)
-        await self._save("after", snapshot, span.files)
+        return await self._save("after", snapshot, span.files, {})
 
     def _tracked(self, path: Path | None) -> bytes | None:
         """Return the file to save for an edit. Plans and memory outlive a rewind."""
@@ -185,10 +186,18 @@ class Checkpoints:
             return None
 
     async def _save(
-        self, phase: Literal["before", "after"], snapshot: FileSnapshot, paths: frozenset[bytes]
-    ) -> None:
+        self,
+        phase: Literal["before", "after"],
+        snapshot: FileSnapshot,
+        paths: frozenset[bytes],
+        seen: Mapping[bytes, PathState],
+    ) -> dict[bytes, PathState]:
+        """Record a snapshot, and return its files. Those in `seen` are not looked at again."""
+
         def save() -> tuple[str, FileSnapshot]:
-            files, project = self._store.observe(paths), os.fsencode(self._project)
+            files = {path: state for path, state in seen.items() if path in paths}
+            files |= self._store.observe(paths - files.keys())
+            project = os.fsencode(self._project)
             whole = replace(
                 snapshot, files=files, new_folders=missing_folders(files), project=project
             )
@@ -199,6 +208,7 @@ class Checkpoints:
         for path, state in saved.files.items():
             if not state.is_saved:
                 self._say(f"/rewind cannot restore {os.fsdecode(path)}: too large, or unreadable.")
+        return saved.files
 
     def _say(self, text: str) -> None:
         if text not in self._said:
