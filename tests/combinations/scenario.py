@@ -63,7 +63,7 @@ class Features:
             # A bare name is denied at any depth, so only the others show where a rule starts.
             pattern=chance.choice(["private", "./private/**", "private/*.txt", "/{}/private/**"]),
             own_settings=chance.choice([".wave/settings.local.json", ".claude/settings.json"]),
-            # Outside a worktree, the model's `git clean` would delete the file, and so its rules.
+            # Outside a worktree, the model's `git clean` would delete the file before a resume.
             committed=chance.random() < 0.5 or not worktree,
             secret_in=chance.choice(["prompt", "instructions", "hook"]),
         )

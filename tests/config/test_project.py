@@ -359,3 +359,20 @@ def test_notes_past_the_limit_keep_the_newest_and_say_so(put, tmp_path):
 
     assert index.endswith("- note 204") and "- note 4\n" not in index
     assert "first 5 lines" in index and "first 5 lines" in memory_problems(tmp_path)[0]
+
+
+async def test_a_settings_file_that_a_command_removes_still_restricts(session, model, git, files):
+    git("commit", "--allow-empty", "-m", "Start")
+    files({PROJECT: json.dumps({"permissions": {"deny": ["Bash(touch *)"]}})})
+    async with session(mode="bypassPermissions") as s:
+        model.script(calls("Bash", command="git stash -u"), says("Stashed."))
+        await s.ask("tidy up")
+        for _ in range(2):
+            model.script(calls("Bash", command="touch a"), says("Denied."))
+            await s.ask("go on")
+            assert "denied by the rule Bash(touch *)" in model.requests[-1].last
+            await s.reload()
+        files({PROJECT: "{}"})
+        model.script(calls("Bash", command="touch a && echo made"), says("Done."))
+        await s.ask("again")
+        assert model.requests[-1].last == "made"

@@ -14,6 +14,7 @@ from wave_code.config.layers import (
     flag_layer,
     merge,
     read_layer,
+    restrictions,
     user_files,
 )
 from wave_code.config.options import Options
@@ -116,14 +117,14 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def reload(self) -> "Config":
         """Read everything again. What was secret stays secret."""
-        return load_config(self.options, self.root, self.secrets)
+        return load_config(self.options, self.root, self)
 
     def __repr__(self) -> str:
         return f"<Config for {self.root}>"  # the fields hold keys
 
 
-def load_config(options: Options, root: Path, secrets: Secrets | None = None) -> Config:
-    """Read all the settings.
+def load_config(options: Options, root: Path, before: Config | None = None) -> Config:
+    """Read all the settings. What was secret `before` stays so, and its lost files still restrict.
 
     Raises `ConfigError`, naming the file and key, rather than skip a file that is wrong.
     """
@@ -137,7 +138,9 @@ def load_config(options: Options, root: Path, secrets: Secrets | None = None) ->
     project = read_project(options, root)
     notices = project.notices
     user = [layer for layer in map(read_layer, user_files(home, data)) if layer.values]
-    layers = sorted([*user, *project.layers], key=lambda layer: not layer.borrowed)
+    lost = _lost_guards(before, folders) if before else []
+    notices += (f"{it.path} is gone. What it forbade stays so in this session." for it in lost)
+    layers = sorted([*user, *lost, *project.layers], key=lambda layer: not layer.borrowed)
     flags = [flag_layer(given, Path(options.cwd), home) for given in options.settings]
     layers += flags
     stamps |= {layer.path: _stamp(layer.path) for layer in flags if layer.path.is_file()}
@@ -157,7 +160,7 @@ def load_config(options: Options, root: Path, secrets: Secrets | None = None) ->
     if stored.token and not login and not (env.get("WAVE_API_KEY") or env.get("WAVE_BASE_URL")):
         notices.append("The saved SSO token does not name its server. Run `wave login` again.")
 
-    secrets = secrets or Secrets()
+    secrets = before.secrets if before else Secrets()
     secrets.add(stored.token)
     secrets.add(stored.refresh_token)
     config = Config(
@@ -186,6 +189,13 @@ def load_config(options: Options, root: Path, secrets: Secrets | None = None) ->
     config.changed_at_load.extend(config.changed_scripts())
     _register_secrets(config)
     return config
+
+
+def _lost_guards(before: Config, folders: tuple[Path, ...]) -> list[Layer]:
+    """Return the restrictions of the project's files that have gone, as by `git stash -u`."""
+    lost = (it for it in before.layers if it.folder in folders and not it.path.exists())
+    guards = map(restrictions, lost)
+    return [it for it in guards if any(it.values["permissions"].values()) or "sandbox" in it.values]
 
 
 def _register_secrets(config: Config) -> None:

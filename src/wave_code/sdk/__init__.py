@@ -187,7 +187,7 @@ def _in_worktree(folder: Path, config: Config) -> bool:
 
 
 def _moved(config: Config, root: Path) -> Config:
-    return load_config(replace(config.options, cwd=str(root)), root, config.secrets)
+    return load_config(replace(config.options, cwd=str(root)), root, config)
 
 
 async def _open_in_worktree(config: Config) -> tuple[Config, SessionLog, str]:

@@ -79,7 +79,7 @@ class ResourceLoader:
         if self._opening:
             self._opening, config = False, self._config
             if session.options != config.options:  # a resumed session has its own choices
-                config = load_config(session.options, config.root, config.secrets)
+                config = load_config(session.options, config.root, config)
             await self._update_plugins(session)
         else:
             config = self._reload(session.options)
@@ -137,14 +137,14 @@ class ResourceLoader:
     def _reload(self, options: Options) -> Config:
         """Read the settings again. The session keeps its model, whatever the files now say."""
         before = self._config
-        config = load_config(options, Path(options.cwd), before.secrets)
+        config = load_config(options, Path(options.cwd), before)
         same_account = (config.login is None) == (before.login is None)
         if options.model or not same_account or options.env != before.options.env:
             return config
         running = model_name(before)
         if config.managed.model or not running or running == model_name(config):
             return config
-        return load_config(replace(options, model=running), config.root, before.secrets)
+        return load_config(replace(options, model=running), config.root, before)
 
     def _tools(self, session: Session, config: Config, policy: Policy) -> list[Tool[Any]]:
         agent, shared = session.agent, session.agent.shared
