@@ -112,3 +112,11 @@ def test_a_session_whose_subfolder_is_gone_stays_in_its_worktree(wave, model, ap
     model.script(calls("Bash", command="pwd"))
     wave("-p", "go", "-c", cwd=api)
     assert model.requests[-1].last.endswith("worktrees/x/api")
+
+
+def test_a_fork_of_a_worktrees_session_works_in_that_worktree(wave, model, api):
+    model.script(calls("Write", file_path="a", content="x"))
+    session = wave.json("go", "--afk", "-w", "x")["session_id"]
+    model.script(calls("Bash", command="pwd"))
+    wave("-p", "go", "-r", session, "--fork-session")
+    assert model.requests[-1].last.endswith("worktrees/x")

@@ -231,4 +231,4 @@ def _open_log(config: Config) -> SessionLog:
     if not options.fork or not options.persist:  # a temporary copy is made instead
         return log
     with closing(log):
-        return forked(data, root, log, options.new_id)
+        return forked(data, home_of(log, root) or root, log, options.new_id)
