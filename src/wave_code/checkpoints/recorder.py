@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wave_code.checkpoints.outside_sources import OutsideSources
 from wave_code.checkpoints.snapshots import (
     FileSnapshot,
     FolderChanges,
@@ -23,7 +24,6 @@ from wave_code.checkpoints.snapshots import (
     Tree,
     missing_folders,
 )
-from wave_code.checkpoints.sources import OutsideSources
 from wave_code.protocol.entries import Checkpoint
 from wave_code.protocol.errors import WaveError
 from wave_code.system.coverage import Coverage

@@ -43,7 +43,7 @@ from wave_code.sdk.tool_catalog import ListedTool, listed
 from wave_code.store.log import SessionLog
 from wave_code.system.cancellation import cancel
 from wave_code.system.paths import project_root, shorten
-from wave_code.worktrees.locks import WorktreeLock
+from wave_code.worktrees.occupancy import WorktreeLock
 
 if TYPE_CHECKING:
     from wave_code.tools.bash import CommandRunner

@@ -28,7 +28,7 @@ from wave_code.protocol.errors import WaveError
 from wave_code.protocol.text import first_few, plural
 from wave_code.system.git import Git, nul_ended
 from wave_code.system.paths import common_git_dir, data_dir, git_dir
-from wave_code.worktrees.locks import is_shared
+from wave_code.worktrees.occupancy import is_shared
 from wave_code.worktrees.origins import DEFAULT_BRANCHES, Worktree, default_base, read_origin
 
 # A filter can keep part of a file out of every commit, as with a notebook's outputs. LFS does not.

@@ -18,7 +18,7 @@ from wave_code.system.git import Git, GitError
 from wave_code.system.paths import data_dir, git_branch, main_repo_root, repo_root
 from wave_code.worktrees.building import FOLDER, build, demolish, missing_submodules
 from wave_code.worktrees.contents import WorktreeChanges, worktree_changes
-from wave_code.worktrees.locks import is_occupied
+from wave_code.worktrees.occupancy import is_occupied
 from wave_code.worktrees.origins import (
     Worktree,
     default_base,

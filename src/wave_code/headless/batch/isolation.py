@@ -20,7 +20,7 @@ from wave_code.tools.worktree import ExitWorktree
 from wave_code.worktrees import lifecycle
 from wave_code.worktrees.building import FOLDER, clear_abandoned
 from wave_code.worktrees.contents import worktree_changes, worktree_patch
-from wave_code.worktrees.locks import WorktreeLock, is_occupied
+from wave_code.worktrees.occupancy import WorktreeLock, is_occupied
 from wave_code.worktrees.origins import Worktree
 
 _PREFIX = "batch-item-"
