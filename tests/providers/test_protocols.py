@@ -236,6 +236,28 @@ async def test_how_a_reply_ends(talk, protocol, reply, outcome):
     assert ended == outcome
 
 
+ANNOUNCED = {"type": "response.output_item.added", "item": function_call("a")}
+LOST_CALLS = {
+    "chat": says("I will read it.", finish="tool_calls"),
+    "anthropic": anthropic("I will read it.", stop="tool_use"),
+    "responses": Reply([ANNOUNCED, *responses("I will read it.").pieces]),
+}
+
+
+@pytest.mark.parametrize("protocol", LOST_CALLS)
+async def test_a_reply_that_lost_its_call_is_not_an_answer(talk, protocol):
+    chat = talk(WAVE_PROTOCOL=protocol, WAVE_RETRY_SECONDS="0")
+    with pytest.raises(ModelError, match="announced a tool call") as caught:
+        await chat(LOST_CALLS[protocol])
+    assert caught.value.kind == "transient"
+
+
+@pytest.mark.parametrize("protocol", LOST_CALLS)
+async def test_no_call_is_missed_where_none_was_allowed(talk, protocol):
+    reply = await talk(WAVE_PROTOCOL=protocol)(LOST_CALLS[protocol], may_call=False)
+    assert (reply.text, reply.stop) == ("I will read it.", "end")
+
+
 @pytest.mark.parametrize(
     ("protocol", "body"),
     [

@@ -206,6 +206,7 @@ class AnthropicReader(ResponseReader):
             told = [details.get("category"), details.get("explanation")]
             raise refusal(": ".join(filter(None, told)) or reason)
         self.partial.stop = stop_for(reason)
+        self.partial.announced_call = reason == "tool_use"
         layout: list[Json] = []
         for block, pieces in self._blocks.values():
             text = "".join(pieces)

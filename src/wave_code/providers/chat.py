@@ -304,6 +304,8 @@ class ChatReader(ResponseReader):
         if self._refusal:
             raise refusal(self._refusal)
         stop = stop_for(reason)
+        if reason.lower() in ("tool_calls", "function_call", "tool_use"):
+            self.partial.announced_call = True
         self.partial.stop = "length" if self.partial.stop == "length" else stop
 
 

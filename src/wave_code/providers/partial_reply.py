@@ -37,6 +37,7 @@ class PartialReply:
         self.reasoning: list[str] = []  # likewise
         self.calls: list[PartialCall] = []
         self.unsettled: PartialCall | None = None  # a call that will come again, whole
+        self.announced_call = False  # the server has said that the reply holds a call
         self.usage = Usage()
         self.stop: Stop | None = None
         self.replay: dict[str, Any] = {}
@@ -84,6 +85,9 @@ class PartialReply:
             from wave_code.providers.text_calls import calls_in
 
             rest, self.calls = calls_in(rest, self._tools)
+        if self.announced_call and self._tools and not self.calls and self.stop == "end":
+            # The text would pass for a final answer, although the work is not done.
+            raise ModelError("The server announced a tool call, but sent none.", "transient")
         self._say(rest)
         calls: dict[str, ToolCall] = {}
         for call in self.calls:

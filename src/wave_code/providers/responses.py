@@ -139,6 +139,7 @@ class ResponsesReader(ResponseReader):
                 partial.reasoning.append("\n\n")
             case "response.output_item.added" if event["item"].get("type") == "function_call":
                 partial.unsettled = PartialCall(name=event["item"].get("name") or "")
+                partial.announced_call = True
             case "response.function_call_arguments.delta" if partial.unsettled:
                 partial.unsettled.arguments.append(event["delta"])
             case "response.output_item.done":  # unlike `added`, it has the item whole
