@@ -1,6 +1,7 @@
 """Every test gets a throwaway HOME, a project folder, and an environment built from nothing."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,12 @@ settings.load_profile("seeded")
 # Hypothesis also draws the constants of whatever modules are loaded, which depends on test order.
 assert hasattr(providers, "is_local_module_file")
 providers.is_local_module_file = lambda path: False
+
+# `nohup` and a script's `&` make these ignored, and Wave leaves an ignored signal so. A handler is
+# not inherited, so the programs that tests start can be stopped however the tests were started.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 KEY = "sk-test-0123456789abcdef"
 
