@@ -179,6 +179,45 @@ def test_a_guard_that_is_not_committed_holds_in_a_worktree(wave, model, put, pro
     assert "wave trust" in model.requests[-1].last
 
 
+def test_a_settings_file_that_is_not_committed_costs_a_worktree_no_trust(
+    load, put, project, git, bare_env
+):
+    put(project / PROJECT, GUARD)
+    put(project / "guard.sh", "exit 2")
+    git("add", ".")
+    git("commit", "-m", "Add a guard")
+    uncommitted = put(project / ".claude/settings.json", rules(deny=["Bash(make)"]))
+    trust(bare_env, project)
+    git("worktree", "add", str(worktree := project / ".wave/worktrees/job"))
+
+    config = load(worktree)
+
+    assert config.trusted and config.settings.hooks and not config.suspended
+    assert verdict(config, Runs("make", worktree)) == "deny"
+    put(uncommitted, rules(deny=["Bash(other)"]))
+    assert not load(worktree).trusted and load(worktree).suspended
+    uncommitted.unlink()
+    assert not load(worktree).trusted and load(worktree).suspended
+
+
+def test_a_worktree_that_loses_its_guards_file_gets_the_main_checkouts(
+    wave, model, put, project, git, env
+):
+    put(project / PROJECT, GUARD)
+    put(project / ".claude/settings.json", rules(allow=["Bash(touch *)"]))
+    put(project / "guard.sh", "echo Not here. >&2; exit 2")
+    git("add", "--force", ".")
+    git("commit", "-m", "Add a guard")
+    trust(env, project)
+    git("worktree", "add", "-b", "worktree-job", str(worktree := project / ".wave/worktrees/job"))
+    (worktree / PROJECT).unlink()
+    model.script(calls("Bash", command="touch ran"), says("Done."))
+
+    wave("-p", "go", "-w", "job")
+
+    assert "Not here." in model.requests[-1].last and not (worktree / "ran").exists()
+
+
 def test_a_repository_of_dotfiles_is_not_the_project(load, home, git):
     git("init", str(home))
     (home / "notes").mkdir()

@@ -220,9 +220,15 @@ class FolderConfig:
 
     def _agrees(self, name: str, record: TrustRecord) -> bool:
         digest = self._origin(name).before
-        # Git does not carry local files into a worktree, where the main checkout's apply.
-        left_behind = bool(self.main) and name in LOCAL_FILES and not digest
-        return left_behind or digest == (record.accepted or {}).get(name, "")
+        if digest == (record.accepted or {}).get(name, ""):
+            return True
+        if digest or not self.main:
+            return False
+        # Git carries neither local nor uncommitted files into a worktree. The main checkout's
+        # rules and guards apply in their place.
+        if name in LOCAL_FILES:
+            return True
+        return record is self.main.record and self.main._agrees(name, record)
 
     def _changed_scripts(self, record: TrustRecord) -> list[str]:
         """Return the scripts that have changed.
