@@ -5,9 +5,11 @@ import shutil
 import stat
 import time
 import zlib
+from unittest.mock import Mock
 
 import pytest
 
+from support.clock import settle
 from wave_code.checkpoints import recorder, repositories, scanner, seeding, snapshots
 from wave_code.checkpoints.findings import Amount
 from wave_code.protocol.errors import SessionError
@@ -518,11 +520,65 @@ async def test_a_save_that_overlaps_a_scan_is_not_lost(history, git, tmp_path, f
     assert (history.root / "a").read_text() == "BBB"
 
 
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        "true",
+        "echo ONE > a/x",
+        "chmod 600 a/x",
+        "echo new > a/new; mkdir -p a/in/deep; echo new > a/in/deep/new",
+        "rm a/x",
+        "rm a/x; mkdir a/x; echo inside > a/x/y",
+        "mv a ../away; mv ../older a",
+        "mv ../older/x a/x",
+        "mv a ../away; ln -s ../older a",
+        "git init -q a; echo TWO > b/y; git commit -qam mine; git branch mine",
+    ],
+)
+async def test_what_the_user_does_after_git_has_looked_ahead_stays(
+    history, git, monkeypatch, meanwhile
+):
+    history.user(
+        "mkdir a b ../older; echo one > a/x; echo two > b/y; echo old > ../older/x\n"
+        "git add .; git commit -qm files"
+    )
+    monkeypatch.setattr(
+        scanner, "_compare_with_last", rescan := Mock(wraps=scanner._compare_with_last)
+    )
+    async with history.scanning_ahead():
+        history.user(meanwhile)
+        await settle()
+        before, branches = history.picture(history.root), git("branch")
+        await history.turn("rm -rf a b; git branch -D mine || true")
+
+    assert rescan.call_count == 1  # the scan that began ahead served as the command's first
+    assert await history.rewind() == []
+    assert (history.picture(history.root), git("branch")) == (before, branches)
+
+
+async def test_a_scan_that_ended_ahead_of_a_command_does_not_serve_it(history, git):
+    await history.checkpoints.prepare(patience=0)
+    history.user("echo mine > mine.txt")
+    await history.turn("echo agent > agent.txt")
+    await history.rewind()
+    assert [path.name for path in history.root.glob("*.txt")] == ["mine.txt"]
+
+
+async def test_an_edit_does_not_wait_for_a_scan_that_began_ahead(history, git):
+    history.user("echo one > a.txt; git add .; git commit -qm one")
+    async with asyncio.timeout(30), history.scanning_ahead():
+        await history.write("a.txt", "two\n")
+        await history.turn("echo three > a.txt")
+    assert await history.rewind() == []
+    assert (history.root / "a.txt").read_text() == "one\n"
+
+
 async def test_a_first_scan_starts_from_the_users_split_index(history, git, monkeypatch):
     history.user("for n in 1 2 3; do echo $n > $n.txt; done")
     git("add", ".")
     git("update-index", "--split-index")
     monkeypatch.setattr(scanner, "REPOSITORY_LIMIT", Amount(10**6, 1))  # too few to read them all
+    await settle()
     await history.turn("rm *.txt")
     await history.rewind()
     assert (history.root / "3.txt").read_text() == "3\n"

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -102,13 +102,13 @@ class Findings:
 
     def check_recent(self, recent: Recent) -> set[bytes]:
         """Return those of the recently changed files that have changed again."""
-        changed = set()
-        for name, (changed_at, blob) in recent.items():
-            info = self.lstat(name)
-            if info and change_time(info) == changed_at and self._is_same(name, info, blob):
-                self.note_if_recent(name, info)
-            else:
+        changed, recent_from = set(), present_second()
+        for (name, noted), info in zip(recent.items(), self.lstat_all(recent), strict=True):
+            changed_at, blob = noted
+            if not info or change_time(info) != changed_at or not self._holds(name, info, blob):
                 changed.add(name)
+            elif changed_at >= recent_from:
+                self.recent[name] = noted
         return changed
 
     def revisit(self, names: Iterable[bytes]) -> list[bytes]:
@@ -216,10 +216,9 @@ class Findings:
         self.modes = {name: mode for name, mode in self.modes.items() if mode not in implied}
         return usual
 
-    def note_if_recent(self, name: bytes, info: os.stat_result) -> None:
-        changed_at, now = change_time(info), time.time_ns()
-        if changed_at // SECOND >= (now - CLOCK_TICK) // SECOND:
-            blob = self.hash(name, info) if _could_repeat(changed_at, now) else ""
+    def _note_if_recent(self, name: bytes, info: os.stat_result) -> None:
+        if (changed_at := change_time(info)) >= present_second():
+            blob = self.hash(name, info) if could_repeat(changed_at, time.time_ns()) else ""
             self.recent[name] = changed_at, blob
 
     def hash(self, name: bytes, info: os.stat_result) -> str:
@@ -232,7 +231,7 @@ class Findings:
         except OSError:
             return "unreadable"
 
-    def _is_same(self, name: bytes, info: os.stat_result, blob: str) -> bool:
+    def _holds(self, name: bytes, info: os.stat_result, blob: str) -> bool:
         if not blob:
             return True
         known = {self.modes[name]} if name in self.modes else _implied_modes(self._usual_mode or 0)
@@ -252,7 +251,7 @@ class Findings:
         self.saved.append(name)
         self._bytes += info.st_size
         self._check_limit(len(self.saved))
-        self.note_if_recent(name, info)
+        self._note_if_recent(name, info)
         return True
 
     def _skip(self, name: bytes, info: os.stat_result) -> bool:
@@ -289,7 +288,7 @@ class Findings:
     def _note_folder(self, name: bytes, info: os.stat_result, may_be_checkout: bool = True) -> None:
         self.folders[name] = stat.S_IMODE(info.st_mode)
         changed_at = info.st_ctime_ns
-        is_telling = os.name != "nt" and not _could_repeat(changed_at, self.started)
+        is_telling = os.name != "nt" and not could_repeat(changed_at, self.started)
         self.folder_times[name] = changed_at if is_telling else 0
         if may_be_checkout and os.access(self._top + name + b"/.git", os.F_OK):
             self.checkouts.add(name)
@@ -316,6 +315,21 @@ class Findings:
         except OSError:
             return None
 
+    def lstat_all(self, names: Iterable[bytes]) -> Iterator[os.stat_result | None]:
+        """Yield the `lstat` of each. For many files, a descriptor of the root is the quick way."""
+        if os.stat not in os.supports_dir_fd:
+            yield from map(self.lstat, names)
+            return
+        root = os.open(self.root, os.O_RDONLY)
+        try:
+            for name in names:
+                try:
+                    yield os.lstat(name, dir_fd=root)
+                except OSError:
+                    yield None
+        finally:
+            os.close(root)
+
     def _check_limit(self, files: int) -> None:
         if files > self._limit.files:
             raise TooLargeError(f"it holds more than {self._limit.files:,} files")
@@ -332,6 +346,11 @@ def change_time(info: os.stat_result) -> int:
     return info.st_mtime_ns if os.name == "nt" else info.st_ctime_ns
 
 
+def present_second() -> int:
+    """Return the start of the second that a change made now could be stamped with."""
+    return (time.time_ns() - CLOCK_TICK) // SECOND * SECOND
+
+
 def _implied_modes(usual: int) -> set[int]:
     """Return the modes that follow from git's executable bit, which Windows does not have."""
     if os.name == "nt" or not usual & stat.S_IRUSR:
@@ -339,7 +358,7 @@ def _implied_modes(usual: int) -> set[int]:
     return {usual, executable_mode(usual)}
 
 
-def _could_repeat(changed_at: int, now: int) -> bool:
+def could_repeat(changed_at: int, now: int) -> bool:
     """Tell whether another change could get the same time. Some disks keep only whole seconds."""
     return now - changed_at < (CLOCK_TICK if changed_at % SECOND else 2 * SECOND)
 

@@ -9,12 +9,12 @@ import os
 import shutil
 import stat
 from collections import defaultdict
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable
+from contextlib import suppress
 from pathlib import Path
 
-from wave_code.checkpoints.findings import Findings, change_time
-from wave_code.checkpoints.snapshots import CLOCK_TICK, SECOND
+from wave_code.checkpoints.findings import Findings, change_time, could_repeat, present_second
+from wave_code.checkpoints.snapshots import SECOND
 from wave_code.system import coverage
 from wave_code.system.cancellation import beside
 from wave_code.system.git import Git, GitError
@@ -53,13 +53,17 @@ def with_their_objects(git: Git, root: Path) -> Git:
 
 
 async def untrusted_entries(
-    git: Git, user_git: Git, findings: Findings, written: int, stocked: Awaitable[object]
+    git: Git,
+    user_git: Git,
+    findings: Findings,
+    listing: bytes,
+    written: int,
+    stocked: Awaitable[object],
 ) -> set[bytes]:
     """Return the files in the copied index that must be read again, and note the others.
 
     `stocked` is done when the store has the repository's objects.
     """
-    listing = await with_their_objects(git, user_git.cwd)("ls-files", "-svz")
     entries = listing.split(b"\0")[:-1]
 
     async def blob_sizes() -> list[bytes]:
@@ -88,40 +92,26 @@ def _look_at_files(findings: Findings, entries: list[bytes], written: int) -> li
     modes: dict[int, list[bytes]] = defaultdict(list)
     # Git cannot see a change that came after the index, but within the same second.
     unseen_until = (written // SECOND + 1) * SECOND
-    recent_from = (findings.started - CLOCK_TICK) // SECOND * SECOND
+    recent_from = present_second()
     names = [entry[_NAME] for entry in entries]
-    with _opened(findings.root) as (root, prefix):
-        for entry, name in zip(entries, names, strict=True):
-            try:
-                info = os.lstat(prefix + name, dir_fd=root)
-            except OSError:
-                sizes.append(None)
-                continue
-            size, changed_at = info.st_size, change_time(info)
-            is_trusted = size <= coverage.MAX_FILE_BYTES and entry.startswith(_PLAIN_ENTRY)
-            if written <= changed_at < unseen_until and is_trusted:
-                is_trusted = findings.hash(name, info) == entry[_BLOB].decode()
-            if changed_at >= recent_from and is_trusted:
-                findings.note_if_recent(name, info)
-            sizes.append(b"%d" % size if is_trusted else None)
-            modes[info.st_mode].append(name)
+    for entry, name, info in zip(entries, names, findings.lstat_all(names), strict=True):
+        if info is None:
+            sizes.append(None)
+            continue
+        size, changed_at = info.st_size, change_time(info)
+        is_trusted = size <= coverage.MAX_FILE_BYTES and entry.startswith(_PLAIN_ENTRY)
+        if could_repeat(changed_at, findings.started):  # it may have changed since git looked
+            is_trusted = False
+        if written <= changed_at < unseen_until and is_trusted:
+            is_trusted = findings.hash(name, info) == entry[_BLOB].decode()
+        if changed_at >= recent_from and is_trusted:
+            findings.recent[name] = changed_at, ""
+        sizes.append(b"%d" % size if is_trusted else None)
+        modes[info.st_mode].append(name)
     findings.note_modes({stat.S_IMODE(mode): modes[mode] for mode in modes if stat.S_ISREG(mode)})
     folders = {name.rpartition(b"/")[0] for name in names}
     findings.check_folders(dict.fromkeys(_with_parents(folders), 0))
     return sizes
-
-
-@contextmanager
-def _opened(root: bytes) -> Iterator[tuple[int | None, bytes]]:
-    """Yield a `dir_fd` and a prefix for the names in `root`. A descriptor is the quicker way."""
-    if os.stat not in os.supports_dir_fd:
-        yield None, os.path.join(root, b"")
-        return
-    folder = os.open(root, os.O_RDONLY)
-    try:
-        yield folder, b""
-    finally:
-        os.close(folder)
 
 
 def _with_parents(folders: set[bytes]) -> set[bytes]:

@@ -48,15 +48,19 @@ def position_of(timeline: Sequence[Entry], point: str) -> int:
 
 async def changed_since(session: Session, point: str) -> list[ChangedFile]:
     """Return the net changes, sorted by path."""
+    return changed_in(await spans_since(session, point))
+
+
+def changed_in(spans: Iterable[CheckpointSpan]) -> list[ChangedFile]:
     return [
         ChangedFile(Path(os.fsdecode(path)), c.old == ABSENT, c.new == ABSENT, c.ours)
-        for path, c in (await _changes(session, point)).items()
+        for path, c in combined(spans).items()
     ]
 
 
 async def covers_commands(session: Session, point: str) -> bool:
     """Tell whether every command since the point ran with a snapshot."""
-    return not any(span.blind for span in await _spans(session, point))
+    return not any(span.blind for span in await spans_since(session, point))
 
 
 async def earlier_contents(
@@ -86,7 +90,7 @@ async def patch_since(session: Session, point: str) -> bytes:
 
 async def restore_since(session: Session, point: str) -> list[Path]:
     """Take back the changes as `/rewind N files` does, and return the files that were left."""
-    planned = await rewinding.plan_rewind(session, await _spans(session, point))
+    planned = await rewinding.plan_rewind(session, await spans_since(session, point))
     await rewinding.apply(session, planned, FileSnapshot())
     left = planned.files.left
     return [Path(os.fsdecode(path)) for path in left if left[path] != "dependency"]
@@ -101,7 +105,7 @@ async def as_they_were(session: Session, point: str, paths: Iterable[Path]) -> A
     wanted = set(map(os.fsencode, paths))
     spans = [
         replace(span, changes={p: c for p, c in span.changes.items() if p in wanted})
-        for span in await _spans(session, point)
+        for span in await spans_since(session, point)
     ]
     plan = await make_plan(rewinding.store_of(session), spans, overwrite=True)
     if plan.left:
@@ -147,10 +151,10 @@ def _names(session: Session, paths: Iterable[bytes]) -> str:
 
 
 async def _changes(session: Session, point: str) -> Changes:
-    return combined(await _spans(session, point))
+    return combined(await spans_since(session, point))
 
 
-async def _spans(session: Session, point: str) -> list[CheckpointSpan]:
+async def spans_since(session: Session, point: str) -> list[CheckpointSpan]:
     await session.close_checkpoints()
     timeline = await session.transcript()
     return await rewinding.spans_of(session, timeline, position_of(timeline, point))
