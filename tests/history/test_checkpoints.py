@@ -525,7 +525,7 @@ async def test_a_save_that_overlaps_a_scan_is_not_lost(history, git, tmp_path, f
     [
         "true",
         "echo ONE > a/x",
-        "chmod 600 a/x",
+        "chmod 600 a/x; chmod +x b/y",
         "echo new > a/new; mkdir -p a/in/deep; echo new > a/in/deep/new",
         "rm a/x",
         "rm a/x; mkdir a/x; echo inside > a/x/y",
@@ -540,7 +540,7 @@ async def test_what_the_user_does_after_git_has_looked_ahead_stays(
 ):
     history.user(
         "mkdir a b ../older; echo one > a/x; echo two > b/y; echo old > ../older/x\n"
-        "git add .; git commit -qm files"
+        "git add .; git commit -qm files; touch -t 202001010000 .git/index"
     )
     monkeypatch.setattr(
         scanner, "_compare_with_last", rescan := Mock(wraps=scanner._compare_with_last)
