@@ -40,14 +40,15 @@ def test_a_typed_password_from_the_home_folder(wave, home, is_masked):
     assert is_masked("Tr0ub4dor")
 
 
+@pytest.mark.parametrize("colour", ["--no-color", "--color"])
 @pytest.mark.parametrize("change", ["replaced", "deleted"])
-def test_a_value_that_a_piped_diff_removes(wave, files, git, project, is_masked, change):
+def test_a_value_that_a_piped_diff_removes(wave, files, git, project, is_masked, change, colour):
     files({"deploy/prod.env": "ADMIN_PASSWORD=old-Value-77\nPORT=8000\n"})
     git("add", "deploy")
     files({"deploy/prod.env": "ADMIN_PASSWORD=new-Value-88\nPORT=8000\n"})
     if change == "deleted":
         (project / "deploy/prod.env").unlink()
-    wave("-p", "Review this", stdin=git("diff"))
+    wave("-p", "Review this", stdin=git("diff", colour))
     assert is_masked("old-Value-77")
 
 
@@ -108,3 +109,49 @@ def test_a_secret_that_an_interrupted_command_has_just_made(wave, model, is_mask
     wave("-p", "go", "--afk", "--timeout", "3")
     wave("-c", "-p", "go on")
     assert "Its last output" in model.requests[-1].text and is_masked("Qq8vLm2Xw9Rt4Yb7")
+
+
+TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+COLOURED = {
+    "word": ("\x1b[36mDB_PASSWORD\x1b[0m=\x1b[32msunflower\x1b[0m", "sunflower"),
+    "jq": ('\x1b[34;1m"DB_PASSWORD"\x1b[0m\x1b[1;39m: \x1b[0;32m"sunflower"\x1b[0m', "sunflower"),
+    "in-json": (r'{"log": "\u001b[36mDB_PASSWORD\u001b[0m=sunflower"}', "sunflower"),
+    "repr": (r"assert 'DB_PASSWORD=\x1b[1msunflower' == ''", "sunflower"),
+    "match": (f"{SECRET[:3]}\x1b[01;31m\x1b[K{SECRET[3:6]}\x1b[m\x1b[K{SECRET[6:]}", SECRET[6:]),
+    "token": (f"\x1b[1m{TOKEN}\x1b(B\x1b[m", TOKEN),
+    "token-end": (f"{TOKEN[:-5]}\x1b[31m{TOKEN[-5:]}\x1b[m", TOKEN[-5:]),
+    "link": (f"\x1b]8;;https://a.invalid/?{SECRET}\x07here\x1b]8;;\x07", SECRET),
+}
+
+
+@pytest.mark.parametrize("name", COLOURED)
+def test_piped_text_in_colour(wave, model, files, is_masked, name):
+    text, secret = COLOURED[name]
+    files({".env": "DB_PASSWORD=sunflower\n"})
+    wave("-p", "Why?", stdin=f"\x1b[31mFAILED\x1b[0m\n{text}\n")
+    assert is_masked(secret)
+    assert "\x1b[31mFAILED" in model.requests[-1].text
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        calls("Read", file_path="ci.log"),
+        calls("Grep", pattern="DB_", path="ci.log", output_mode="content"),
+        calls("Bash", command="cat ci.log"),
+    ],
+)
+def test_a_file_in_colour(wave, model, files, is_masked, call):
+    files({".env": "DB_PASSWORD=sunflower\n", "ci.log": COLOURED["word"][0]})
+    model.script(call)
+    wave("-p", "go")
+    assert is_masked("sunflower")
+
+
+def test_a_line_in_colour_keeps_its_value_when_the_model_repeats_it(wave, model, files, project):
+    line = COLOURED["word"][0]
+    files({".env": "DB_PASSWORD=sunflower\n", "ci.log": f"{line}\nold\n"})
+    write = calls("Write", file_path="ci.log", content="DB_PASSWORD=[redacted]\nnew\n")
+    model.script(calls("Read", file_path="ci.log"), write, says("Done."))
+    wave("-p", "go", "--permission-mode", "acceptEdits")
+    assert (project / "ci.log").read_text() == f"{line}\nnew\n"

@@ -25,6 +25,7 @@ from wave_code.config.secret_shapes import (
     private_key_spans,
 )
 from wave_code.config.secret_shapes import REDACTED as REDACTED
+from wave_code.protocol.text import without_escapes
 
 # Wave's own variables. A command has no use for them, whatever they hold.
 KEY_VARIABLES = ("WAVE_API_KEY", "KIMI_API_KEY")
@@ -32,6 +33,7 @@ HEADERS_VARIABLE = "WAVE_CUSTOM_HEADERS"
 
 _ANYWHERE = ""  # stands among the names of a value that is masked without one
 _CONNECTION_STRING = r"""[;?&]\s*((?i:password|pwd|\w+Key))=([^;&\s"']+)"""
+_QUOTED_COLOUR = r"\\(?:u001[bB]|x1[bB]|033|e)\[[0-9;]*[mK]"  # as JSON or a test's report has it
 _FILLER = "a any api dummy empty fake key lm local needed no none not required sk studio test used"
 _SECRET_HEADERS = ("auth", "cookie", "cred", "key", "pass", "secret", "session", "sign", "token")
 _PUBLIC_HEADERS = ("accept", "agent", "beta", "content-type", "referer", "title", "version")
@@ -145,7 +147,7 @@ class Secrets:
 
         A line that the diff removes is in no file any more.
         """
-        for part in f"\n{diff}".split("\ndiff --git ")[1:]:
+        for part in f"\n{_without_colour(diff)}".split("\ndiff --git ")[1:]:
             header, _, lines = part.partition("\n")
             path = os.path.join(top, header.rpartition(" b/")[2].rpartition(" ")[2].strip('"\r'))
             if secret_file_kind(path):
@@ -186,7 +188,16 @@ class Secrets:
             self._mask(value, name)
 
     def redact(self, text: str) -> str:
-        """Replace each known value, and each credential of a known shape."""
+        """Replace each known value, and each credential of a known shape.
+
+        Colour codes may stand inside a secret, or between it and its name. So the text is first
+        judged as a reader sees it, and a line that shows a secret loses its codes.
+        """
+        if (plain := _without_colour(text)) != text:
+            text = _with_masked_lines(text, plain, self._replace_secrets(plain))
+        return self._replace_secrets(text)  # a code itself may hold one, as a link's address does
+
+    def _replace_secrets(self, text: str) -> str:
         with self._lock:
             if self._ordered is None:
                 # Longest first, so that a secret inside another leaves no remainder.
@@ -218,6 +229,21 @@ class Secrets:
 
     def __repr__(self) -> str:
         return f"<{len(self._masks)} secrets>"
+
+
+def _without_colour(text: str) -> str:
+    text = without_escapes(text)
+    return re.sub(_QUOTED_COLOUR, "", text) if "\\" in text and "[" in text else text
+
+
+def _with_masked_lines(text: str, plain: str, masked: str) -> str:
+    """Return `text` with those lines of `masked` that differ from `plain`."""
+    if masked == plain:
+        return text
+    if masked.count("\n") != plain.count("\n"):  # one secret spans several lines
+        return masked
+    lines = zip(text.split("\n"), plain.split("\n"), masked.split("\n"), strict=True)
+    return "\n".join(line if before == after else after for line, before, after in lines)
 
 
 def _mask_behind(names: Iterable[str], value: str, text: str) -> str:

@@ -17,6 +17,7 @@ from wave_code.permissions.guarded import CREDENTIALS, secret_kind
 from wave_code.permissions.policy import Policy
 from wave_code.protocol.access import Access, Fetches, Reads, Runs, Writes
 from wave_code.protocol.errors import ToolError
+from wave_code.protocol.text import without_escapes
 from wave_code.system.files import read_regular
 
 _MAX_AGE = 2.0  # seconds for which a pass serves the calls that the policy has seen through
@@ -78,7 +79,7 @@ async def learn_from_output(config: Config, policy: Policy, text: str, *, opaque
     secrets = config.secrets
     if opaque and text:
         _passes[secrets] = await asyncio.to_thread(_learn_all, secrets, policy, 0)
-    if any(secrets.redact(line) == line for line in _possible_key_lines(text)):
+    if any(secrets.redact(line) == line for line in _possible_key_lines(without_escapes(text))):
         for top in (policy.project, *policy.added):
             for path in await _files_with_keys(config, top):
                 await _learn_file(secrets, policy, path)

@@ -9,6 +9,8 @@ import msgspec
 
 from wave_code.protocol.messages import ToolCall
 
+_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?"
+
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which is how Python holds bytes that its locale cannot decode."""
@@ -42,6 +44,11 @@ def _mended(value: Any) -> Any:
 def inert(text: str) -> str:
     """Make visible the characters that a terminal would obey. Tabs and LFs stay."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text.replace("\r\n", "\n"))
+
+
+def without_escapes(text: str) -> str:
+    """Remove a terminal's escape codes, such as colours. The lines stay as they are."""
+    return re.sub(_ESCAPES, "", text) if "\x1b" in text else text
 
 
 def printable(text: str) -> str:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from wave_code.protocol.text import without_escapes
 from wave_code.system.files import decode, encoding_of
 from wave_code.system.paths import private_dir
 
 FILE_LIMIT = 16_000_000  # bytes
 RETURN = "\u240d"  # stands for a CR inside a line
 _CUT = b"\n[... output omitted ...]\n"
-_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?"
 
 # How test runners, compilers and linters report a failure. A plain search for the stems is many
 # times quicker than the expression, which then judges only the lines that have one.
@@ -129,9 +129,7 @@ class Capture:
 
 def plain_text(output: bytes) -> str:
     """Return the text without escape codes, and with only the two ends of a progress bar."""
-    text = _decode_output(output)
-    if "\x1b" in text:
-        text = re.sub(_ESCAPES, "", text)
+    text = without_escapes(_decode_output(output))
     if "\r" in text:
         text = "\n".join(map(_without_returns, text.split("\n")))
     return text.replace("\0", "\u2400").rstrip("\n")
