@@ -19,7 +19,7 @@ from wave_code.core.situation import describe_deferred, describe_permissions
 from wave_code.core.tool import Tool, ToolContext
 from wave_code.core.workspace import Workspace
 from wave_code.permissions.decide import hidden
-from wave_code.permissions.learning import learn_from_input
+from wave_code.permissions.learning import learn_from_input, learn_from_output
 from wave_code.permissions.policy import Policy
 from wave_code.prompts import prompt
 from wave_code.protocol.access import Access
@@ -154,6 +154,7 @@ class Agent:
             result_tokens=self.result_tokens,
             late_checks=self.late_checks,
             remind=self.remind_later,
+            learn_from_output=self._learn_from_output,
         )
 
     @property
@@ -194,6 +195,9 @@ class Agent:
     async def learn_secrets(self, text: str) -> None:
         """Learn the project's secrets, and those in `text`, before anything is redacted."""
         await learn_from_input(self.config, self.policy, text)
+
+    async def _learn_from_output(self, output: str) -> None:
+        await learn_from_output(self.config, self.policy, output, opaque=True)
 
     async def fire(
         self, event: HookEvent, payload: dict[str, Any], subject: str = ""

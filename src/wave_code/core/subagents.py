@@ -25,7 +25,7 @@ from wave_code.protocol.events import (
     notice_of,
 )
 from wave_code.protocol.messages import AssistantMessage, ToolResult, Usage, UserMessage, new_id
-from wave_code.protocol.text import call_label, well_formed
+from wave_code.protocol.text import call_label
 from wave_code.store.log import SessionLog, new_header
 from wave_code.system.locks import open_private
 from wave_code.system.paths import private_dir
@@ -134,4 +134,4 @@ class Subagent:
     def _note(self, line: str) -> None:
         private_dir(self.output.parent)
         with open(self.output, "a", encoding="utf-8", opener=open_private) as file:
-            file.write(well_formed(line) + "\n")
+            file.write(self._agent.redact(line) + "\n")

@@ -51,6 +51,10 @@ async def _refuse_call(*args: object, **keywords: object) -> Output:
     raise ToolError("No other tool can be called from here.")
 
 
+async def _learn_nothing(output: str) -> None:
+    pass
+
+
 class ToolContext(Struct, frozen=True, kw_only=True):
     call_id: str
     workspace: Workspace
@@ -67,6 +71,8 @@ class ToolContext(Struct, frozen=True, kw_only=True):
     result_tokens: int = 40_000  # the most that one result may take of this model's window
     # Tells the model something at its next step, even after the call has ended.
     remind: Callable[[str], None] = lambda text: None
+    # Teaches `workspace.redact` the secrets that a command's output may show.
+    learn_from_output: Callable[[str], Awaitable[None]] = _learn_nothing
     late_checks: LateChecks = msgspec.field(default_factory=LateChecks)  # of this agent's edits
 
 

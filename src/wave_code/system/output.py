@@ -2,6 +2,8 @@
 
 import os
 import re
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -12,6 +14,7 @@ from wave_code.system.paths import private_dir
 
 FILE_LIMIT = 16_000_000  # bytes
 RETURN = "\u240d"  # stands for a CR inside a line
+_MAX_UNSETTLED = 30_000  # bytes at the end of a stream that are filtered again as more arrives
 _CUT = b"\n[... output omitted ...]\n"
 
 # How test runners, compilers and linters report a failure. A plain search for the stems is many
@@ -55,76 +58,134 @@ def scratch_file(scratch: Path, suffix: str = ".log") -> Path:
     return scratch / f"{os.urandom(4).hex()}{suffix}"
 
 
-class Capture:
-    """A stream as it arrives. `path` is made only when it is needed, or on `save`.
+class _OutputFile:
+    """A private file of bounded size. When it is full, it keeps its start and the latest output."""
 
-    A full file loses its second half, so it always has the start and the latest output.
-    """
-
-    def __init__(self, path: Path, limit: int) -> None:
-        self.path = path
-        self.ends = HeadAndTail(limit)
-        self._room = limit
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._file: IO[bytes] | None = None
+        self._size = 0  # without the draft
         self._failure = ""
-        self._closed = False
 
-    def add(self, data: bytes) -> None:
-        if self._closed:
-            return
-        self._room -= len(data)
-        if self._room < 0:
-            self.save()
-        self._write(data)
-        self.ends.add(data)
-
-    def save(self) -> None:
-        """Start writing the stream to `path`, so that it can be read."""
-        if self._file or self._failure:
+    def append(self, data: bytes, draft: bytes = b"") -> None:
+        """Add `data`, and after it a `draft` that the next call replaces."""
+        if self._failure:
             return
         try:
-            private_dir(self.path.parent)
-            self.path.touch(0o600, exist_ok=False)
-            self._file = self.path.open("wb", buffering=0)
-        except OSError as error:
+            file = self._file = self._file or self._open()
+            if self._size + len(data) + len(draft) > FILE_LIMIT:
+                data = self._make_room(file, data)
+            file.seek(self._size)
+            file.write(data + draft)
+            file.truncate()
+            self._size += len(data)
+        except OSError as error:  # a full disk must not cost the command its result
             self._failure = str(error)
-        self._write(bytes(self.ends))
-        if self._closed:
-            self.close()
+
+    def replace(self, data: bytes) -> None:
+        """Make `data` the whole content, and close the file."""
+        self._size = 0
+        self.append(data)
+        self.close()
 
     def close(self) -> None:
-        """Ignore whatever else arrives."""
-        self._closed = True
-        if self._file:
+        file, self._file = self._file, None
+        if file:
             with suppress(OSError):
-                self._file.close()
-
-    def text(self) -> str:
-        """Return all that was kept of the stream, as plain text. This may read `path`."""
-        if not self.ends.omitted:
-            return plain_text(bytes(self.ends))
-        if not self._failure:
-            with suppress(OSError):
-                return plain_text(self.path.read_bytes())
-        return plain_text(bytes(self.ends.head + _CUT + self.ends.tail))
+                file.close()
 
     def where(self) -> str:
         if self._failure:
             return f"It could not be saved: {self._failure}."
-        return f"Read or Grep {self.path} for more."
+        return f"Read or Grep {self._path} for more."
 
-    def _write(self, data: bytes) -> None:
-        if not self._file or self._file.closed or self._failure:
+    def _open(self) -> IO[bytes]:
+        private_dir(self._path.parent)
+        self._path.touch(0o600)
+        return self._path.open("r+b", buffering=0)
+
+    def _make_room(self, file: IO[bytes], data: bytes) -> bytes:
+        """Give up the file's second half. Return what is to follow the first."""
+        half, quarter = FILE_LIMIT // 2, FILE_LIMIT // 4
+        file.seek(start := min(self._size, half))
+        data = file.read(self._size - start) + data
+        self._size = start
+        return data[: half - start] + _CUT + data[-quarter:]
+
+
+class Capture:
+    """A stream as it arrives. It is kept in memory, and reaches `path` only through `redact`."""
+
+    def __init__(self, path: Path, redact: Callable[[str], str]) -> None:
+        self.path = path
+        self.ends = HeadAndTail(FILE_LIMIT - len(_CUT))
+        self.is_followed = self.is_closed = False
+        self._redact, self._file = redact, _OutputFile(path)
+        self._unsettled = b""  # the end of the stream, in which a secret may be incomplete
+        self._saving = threading.Lock()
+
+    def add(self, data: bytes) -> None:
+        if self.is_closed:
             return
-        try:
-            if self._file.tell() + len(data) > FILE_LIMIT:
-                self._file.write(data[: max(0, FILE_LIMIT // 2 - self._file.tell())])
-                self._file.seek(FILE_LIMIT // 2)
-                self._file.truncate()
-                data = _CUT + (self.ends.tail + data)[-FILE_LIMIT // 4 :]
-            self._file.write(data)
-        except OSError as error:  # a full disk must not cost the command its result
-            self._failure = str(error)
+        self.ends.add(data)
+        if self.is_followed:
+            self._append(data)
+
+    def follow(self) -> None:
+        """Write the stream to `path`, and keep that up to date until `close`."""
+        if self.is_closed:
+            self.save()
+        elif not self.is_followed:
+            self._append(self._kept())
+        self.is_followed = True
+
+    def close(self) -> None:
+        """Ignore whatever else arrives."""
+        self.is_closed = True
+        self._file.close()
+
+    def save(self) -> None:
+        """Write a closed stream to `path`, in place of what is there. A thread may do this."""
+        with self._saving:
+            text = self._redact(_decode_output(self._kept()))
+            self._file.replace(text.encode(errors="replace"))
+
+    def text(self) -> str:
+        """Return all that was kept of the stream, as plain text that is not yet filtered."""
+        return plain_text(self._kept())
+
+    def where(self) -> str:
+        return self._file.where()
+
+    def _kept(self) -> bytes:
+        if not self.ends.omitted:
+            return bytes(self.ends)
+        # The filter would not know half a secret, so the two lines that were cut go too.
+        head, tail = self.ends.head, self.ends.tail
+        end, start = head.rfind(b"\n", -_MAX_UNSETTLED), tail.find(b"\n", 0, _MAX_UNSETTLED)
+        return b"".join([head[:end] if end >= 0 else head, _CUT, tail[start + 1 :]])
+
+    def _append(self, data: bytes) -> None:
+        data = self._unsettled + data
+        end = _settled_length(data)
+        self._unsettled = data[end:]
+        self._file.append(self._filtered(data[:end]), draft=self._filtered(self._unsettled))
+
+    def _filtered(self, data: bytes) -> bytes:
+        # Guessing an encoding is too slow for each piece. `save` does it once.
+        text = data.decode(errors="surrogateescape")
+        return self._redact(text).encode(errors="surrogateescape")
+
+
+def _settled_length(data: bytes) -> int:
+    """Return where the last whole line ends, or where a key begins that has not ended by then."""
+    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    key = data.rfind(b"-----BEGIN ", -_MAX_UNSETTLED, end)
+    if key >= 0 and data.find(b"-----END ", key, end) < 0:
+        end = data.rfind(b"\n", 0, key) + 1
+    if len(data) - end > _MAX_UNSETTLED:  # a line with no end in sight is split between words
+        return data.rfind(b" ", -_MAX_UNSETTLED) + 1 or len(data)
+    return end
 
 
 def plain_text(output: bytes) -> str:
@@ -167,12 +228,11 @@ def _is_utf8(line: bytes) -> bool:
 
 
 def clip(text: str, limit: int, scratch: Path) -> str:
-    """Return `text` cut to about `limit` characters. If it is cut, the whole goes to a file."""
+    """Cut filtered `text` to about `limit` characters. If it is cut, the whole goes to a file."""
     if len(text) <= limit:
         return text
-    copy = Capture(scratch_file(scratch), 0)
-    copy.add(text.encode(errors="replace"))
-    copy.close()
+    copy = _OutputFile(scratch_file(scratch))
+    copy.replace(text.encode(errors="replace"))
     return cut_middle(text, limit, copy.where())
 
 

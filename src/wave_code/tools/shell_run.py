@@ -72,7 +72,7 @@ class ShellRun:
         self._command, self._ctx, self._family = command, ctx, family
         self._workdir, self._cwd = workdir, workdir or workspace.cwd
         self._for_user, self._limit = for_user, USER_LIMIT if for_user else MODEL_LIMIT
-        self._log = Capture(scratch_file(private_dir(workspace.scratch)), self._limit)
+        self._log = Capture(scratch_file(private_dir(workspace.scratch)), workspace.redact)
         self._has_survivors = False  # its shell has exited, and something that it started has not
         self._has_daemon = False  # the same, for one that detached itself, and so is no job
         self._git_filter = GitFilter(ctx.policy, command, self._cwd)
@@ -140,7 +140,6 @@ class ShellRun:
 
     async def _adopt_survivors(self, label: str) -> str:
         """Make a job of what the command left running, and return the job's id."""
-        self._log.save()
         job = self._ctx.jobs.start(
             "shell", label, self._log.path, self._outlive(), command=self._command, left_behind=True
         )
@@ -152,7 +151,7 @@ class ShellRun:
         self._become_job()
         self._time.remaining = None
         self._stop_progress()
-        self._log.save()
+        self._log.follow()
         text = f"{how} as {job.id}. You will be told when it ends. Output: {job.output_file}"
         return Output(text, f"running as {job.id}", job_id=job.id)
 
@@ -218,31 +217,46 @@ class ShellRun:
     async def _abandon(self) -> None:
         """Finish a command that was stopped. It has no result, so the notes go as reminders."""
         await self._finish()
+        if self._log.is_followed:
+            await self._save(await self._text())
         notes, _ = await self._review("", failed=False, stopped=True)
         for note in notes:
             self._ctx.remind(note)
 
     async def _outcome(self, summary: str, ending: str, code: int | None) -> Outcome:
         self._read_directory()
-        if self._log.ends.omitted or not bytes(self._log.ends).isascii():
-            text = self._fitted(await asyncio.to_thread(self._log.text))
-        else:
-            text = self._fitted(self._log.text())
+        text = await self._text()
+        length = self._fitting_length(text)
+        if self._has_survivors or self._log.is_followed or length < len(text):
+            await self._save(text)
+        if length < len(text):
+            text = cut_middle(text, length, self._log.where())
         notes, undid = await self._review(text, failed=bool(ending))
         if self._has_daemon:
             notes.append(_DAEMON_NOTE)
         return Outcome(_lines(text, ending, *notes), summary, bool(ending) or undid, code)
 
-    def _fitted(self, text: str) -> str:
-        """Cut the output to its limit in bytes, and to its share of the model's window."""
+    async def _text(self) -> str:
+        ends = self._log.ends
+        if len(ends.head) <= MODEL_LIMIT and ends.head.isascii():
+            return self._log.text()
+        return await asyncio.to_thread(self._log.text)
+
+    async def _save(self, text: str) -> None:
+        """Write the output's file, without the secrets that the command itself has made."""
+        await self._ctx.learn_from_output(text)
+        if self._log.is_closed:
+            await asyncio.to_thread(self._log.save)
+        else:  # what it left running may print more
+            self._log.follow()
+
+    def _fitting_length(self, text: str) -> int:
+        """Return how many characters fit the limit in bytes and the share of the model's window."""
         size = _NOTICE_LIMIT if self._detached else self._limit
         share = size / max(len(text.encode(errors="replace")), 1)
         if not self._for_user:  # the rest of the share is for the notes around the output
             share = min(share, 0.8 * self._ctx.result_tokens / max(text_tokens(text), 1))
-        if share >= 1:
-            return text
-        self._log.save()
-        return cut_middle(text, int(len(text) * share), self._log.where())
+        return int(len(text) * min(share, 1))
 
     async def _review(
         self, output: str, *, failed: bool, stopped: bool = False

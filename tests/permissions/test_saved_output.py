@@ -1,0 +1,127 @@
+"""The files that keep a command's long output, or a job's, hold no secret."""
+
+import asyncio
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.model import calls, says
+from support.processes import until
+from wave_code.config.secrets import Secrets
+from wave_code.system import output
+
+SECRET = "Zq8vLm2Xw9Rt4Yb7"
+PRINT = "cut -d= -f2 backend/.env"
+MAKE_AND_PRINT = "s=$(echo 7bY4tR9wX2mL8vqQ | rev); echo API_PASSWORD=$s > new.env; echo $s"
+MADE = "Qqv8Lm2Xw9Rt4Yb7"
+KEY_LINES = [f"{number}MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2 for number in range(5)]
+KEY = "\n".join(["-----BEGIN PRIVATE KEY-----", *KEY_LINES, "-----END PRIVATE KEY-----"])
+
+
+@pytest.fixture(autouse=True)
+def secret_file(files, model):
+    files({"backend/.env": f"DB_PASSWORD={SECRET}\n"})
+    model.otherwise = says("Done.")
+
+
+@pytest.fixture
+def saved(home):
+    """Returns all the output that is on disk."""
+    paths = ".wave/projects/*/*.d/output/*.log"
+    return lambda: "".join(path.read_text(errors="replace") for path in home.glob(paths))
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize(
+    ("command", "secret"),
+    [(PRINT, SECRET), (MAKE_AND_PRINT, MADE), (f"{PRINT} | sed 's/Lm/\\x1b[31m&/'", SECRET[6:])],
+)
+def test_the_middle_of_long_output(wave, model, saved, command, secret, background):
+    long = f"seq 20000; {command}; seq 20000"
+    model.script(calls("Bash", command=long, run_in_background=background))
+    wave("-p", "go", "--permission-mode", "bypassPermissions")
+    assert secret not in saved()
+    assert "20000\n[redacted]\n1\n" in saved()
+
+
+def test_output_in_utf_16(wave, model, saved):
+    model.script(calls("Bash", command=f"{{ seq 20000; {PRINT}; }} | iconv -t utf-16"))
+    wave("-p", "go", "--permission-mode", "bypassPermissions")
+    assert saved().endswith("20000\n[redacted]\n")
+
+
+def test_the_long_output_of_a_check(wave, saved):
+    wave("-p", "go", "--until", f"seq 1000000; {PRINT}")
+    assert saved().endswith("1000000\n[redacted]\n")
+
+
+@pytest.mark.parametrize("how", ["job", "left running"])
+async def test_a_job_while_it_runs_and_after_it_is_stopped(session, model, saved, how):
+    command = f"{PRINT}; {MAKE_AND_PRINT}; printf ready; sleep 600"
+    is_job = how == "job"
+    command = command if is_job else f"({command}) &"
+    model.script(calls("Bash", command=command, run_in_background=is_job))
+    async with session(mode="bypassPermissions") as s:
+        await s.send("go")
+        await asyncio.to_thread(until, lambda: saved().endswith("ready"))
+        assert SECRET not in saved()
+    assert saved() == "[redacted]\n[redacted]\nready"
+
+
+async def test_a_command_that_is_interrupted_leaves_no_secret(session, model, saved, project):
+    model.script(calls("Bash", command=f"{MAKE_AND_PRINT}; seq 100000; touch done; sleep 600"))
+    async with session(mode="bypassPermissions") as s:
+        await s.send("go")
+        await asyncio.to_thread(until, (project / "done").exists)
+        assert MADE not in saved()
+    assert MADE not in saved()
+
+
+def test_the_model_can_read_what_was_cut(wave, model):
+    def read(request):
+        path = re.search(r"/\S+\.log", request.last)[0]
+        return calls("Read", file_path=path, offset=20000, limit=2)
+
+    model.script(calls("Bash", command=f"seq 20000; {PRINT}; seq 20000"), read)
+    wave("-p", "go", "--permission-mode", "bypassPermissions")
+    assert "20000\t20000\n20001\t[redacted]" in model.requests[-1].last
+
+
+def test_the_progress_of_a_subagent(wave, model, saved):
+    delegate = calls("Agent", description="look", prompt="go")
+    model.script(delegate, calls("Grep", pattern=SECRET))
+    wave("-p", "go")
+    assert "Grep [redacted]" in saved()
+
+
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=8))
+def test_a_job_s_output_may_arrive_in_any_pieces(tmp_path_factory, sizes):
+    text = f"密码 {SECRET}\r50%\r{KEY}\nend {SECRET}"
+    secrets, path = Secrets([SECRET]), tmp_path_factory.mktemp("job") / "out.log"
+    capture, rest = output.Capture(path, secrets.redact), text.encode()
+    capture.follow()
+    while rest:
+        sizes.append(size := sizes.pop(0))
+        capture.add(rest[:size])
+        rest = rest[size:]
+        assert not any(it.encode() in path.read_bytes() for it in (SECRET, *KEY_LINES))
+    capture.close()
+    assert path.read_bytes().decode() == secrets.redact(text)
+
+
+def test_a_job_s_file_is_bounded_and_no_cut_leaves_half_a_secret(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "FILE_LIMIT", 200_000)
+    path = tmp_path / "out.log"
+    capture = output.Capture(path, Secrets([SECRET]).redact)
+    capture.follow()
+    for number in range(50_000):
+        capture.add(f"{number} {SECRET}\n".encode())
+    capture.close()
+    for write_again in (lambda: None, capture.save):
+        write_again()
+        text = path.read_text()
+        assert len(text) <= 200_000 and not re.search("[A-Z]", text)
+        assert text.startswith("0 [redacted]\n")
+        assert text.endswith("49998 [redacted]\n49999 [redacted]\n")
