@@ -200,3 +200,10 @@ def test_both_ends_derive_one_pipe_name_from_the_path():
     assert name.startswith("\\\\.\\pipe\\wave-daemon-")
     assert name == pipe_name("c:/users/ann/.wave/daemon.sock")
     assert name != pipe_name(r"C:\Users\Bo\.wave\daemon.sock")
+
+
+def test_the_saved_options_hold_no_secret_from_a_system_prompt(daemon, home):
+    key = daemon.wave.env["WAVE_API_KEY"]
+    daemon.create("--system-prompt", f"Use {key}", "--append-system-prompt", f"Use {key}")
+    (saved,) = (home / ".wave").rglob("daemon.json")
+    assert saved.read_text().count("Use [redacted]") == 2

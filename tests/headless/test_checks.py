@@ -16,7 +16,7 @@ from support.model import calls, says
 from support.processes import pid_in, until
 from wave_code.checks.judging_files import JudgingFiles, affects_tests
 from wave_code.checks.set_aside import bring_back
-from wave_code.sdk import TurnError
+from wave_code.sdk import TurnError, WaveError
 
 # Like a real runner, it finds its tests and obeys a configuration file.
 RUNNER = """#!/bin/sh
@@ -362,3 +362,65 @@ def test_any_command_can_be_read(command):
 )
 def test_only_the_test_settings_of_a_manifest_count(name, before, after, affects):
     assert affects_tests(Path(name), before.encode(), after.encode()) == affects
+
+
+PASSWORD = "Zq8vLm2Xw9Rt4Yb7"
+WITH_PASSWORD = f"grep -q {PASSWORD} db/.env && ./run"
+
+
+@pytest.fixture
+def is_stored(project, home):
+    """Makes the password a secret. Tells whether one of Wave's files holds it."""
+    (project / "db").mkdir()
+    (project / "db/.env").write_text(f"DB_PASSWORD={PASSWORD}\n")
+    kept = (home / ".wave").rglob
+    return lambda: any(PASSWORD.encode() in it.read_bytes() for it in kept("*") if it.is_file())
+
+
+def test_a_check_runs_with_its_secret_and_is_stored_without_it(wave, model, is_stored):
+    model.script(says("Done."), FIX, says("Fixed."))
+    done = wave("-p", "Fix it", "--afk", "--until", WITH_PASSWORD)
+    assert done.returncode == 0 and "Check 2 of 5 passed" in done.stderr
+    assert not is_stored() and PASSWORD not in done.stderr
+
+
+@pytest.mark.parametrize("copied", [[], ["--until", WITH_PASSWORD.replace(PASSWORD, "[redacted]")]])
+def test_a_resume_asks_for_a_check_that_held_a_secret(wave, model, is_stored, copied):
+    model.script(calls("Bash", command=": > tests/a"), says("Done."))
+    wave("-p", "Fix it", "--afk", "--until", WITH_PASSWORD, "--max-attempts", "1")
+    done = wave("-c", "-p", "continue", *copied)
+    assert done.returncode and len(model.requests) == 2
+    assert "Give the command again with --until or /until" in done.stderr
+
+    model.script(says("Done."))
+    done = wave("-c", "-p", "continue", "--afk", "--until", WITH_PASSWORD)
+    assert "as they were before: tests/a" in done.stderr  # it continues the first check
+    assert done.returncode and not is_stored() and PASSWORD not in done.stderr
+
+    assert wave("-c", "-p", "/until off").returncode == 0
+    model.script(says("Hello."))
+    assert wave("-c", "-p", "hello").returncode == 0
+
+
+async def test_a_check_keeps_its_secret_while_wave_runs(session, model, is_stored):
+    model.script(says("Done."), FIX, says("Fixed."))
+    async with session(mode="bypassPermissions") as s:
+        said = [await s.ask(f"/until {WITH_PASSWORD}"), await s.ask("/until")]
+        await s.ask("/until --allow-test-changes")
+        await s.ask("/fork")
+        assert await s.ask("Fix it") == "Fixed."
+        assert s.conversation.choices.check is None
+    assert not is_stored() and PASSWORD not in "".join(said)
+
+
+async def test_a_resumed_session_takes_no_prompt_without_its_check(session, model, is_stored):
+    async with session() as s:
+        await s.ask(f"/until {WITH_PASSWORD}")
+    model.script(FIX, says("Fixed."))
+    async with session(resume=s.id, mode="bypassPermissions") as s:
+        await s.ask("/until --allow-test-changes")
+        with pytest.raises(WaveError, match="Give the command again"):
+            await s.ask("Fix it")
+        await s.ask(f"/until {WITH_PASSWORD}")
+        assert await s.ask("Fix it") == "Fixed."
+        assert s.conversation.choices.check is None

@@ -53,7 +53,7 @@ class _Changes(Struct):
 
 
 class Checker:
-    """Counts the attempts at the check that `session.conversation.choices` holds."""
+    """Counts the attempts at the session's check."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -67,7 +67,8 @@ class Checker:
         Raises `CheckFailed` instead if that was the last attempt.
         """
         session = self._session
-        check = session.conversation.choices.check
+        session.require_whole_check()
+        check = session.check
         assert check is not None
         started = time.monotonic()
         run, verdict = await self._judge(check)
@@ -116,7 +117,7 @@ class Checker:
             if check.allow_test_changes:
                 raise CheckFailed(
                     f"The check was not run: the model changed {self._list(changes.scripts)}, "
-                    f"and may not run `{check.command}` itself. "
+                    f"and may not run `{self._session.redact(check.command)}` itself. "
                     "Allow that command with --allowed-tools, or pass --sandbox."
                 )
             names = self._list(changes.scripts)

@@ -12,11 +12,13 @@ ALLOW = "--allow-test-changes"
 
 
 async def until(session: Session, arguments: str) -> View:
-    unmet = session.conversation.choices.check
+    unmet = session.check
     if not arguments:
         if unmet is None:
             return Text("No check is set. Set one as in: /until pytest -q")
-        return Text(f"The work is done when `{unmet.command}` passes. /until off drops the check.")
+        session.require_whole_check()
+        shown = session.redact(unmet.command)
+        return Text(f"The work is done when `{shown}` passes. /until off drops the check.")
     if session.activity:
         raise SessionError("The agent is running. Wait for it, or stop it first.")
     if arguments.lower() == "off":
@@ -27,7 +29,7 @@ async def until(session: Session, arguments: str) -> View:
         return Text(f"Usage: /until [{ALLOW}] <command>")
     check = await new_check(session, command)
     session.set_check(replace(check, allow_test_changes=arguments.startswith(ALLOW)))
-    return Text(f"After each turn Wave runs `{command}`, until it passes.")
+    return Text(f"After each turn Wave runs `{session.redact(command)}`, until it passes.")
 
 
 async def new_check(session: Session, command: str) -> Check:
@@ -35,6 +37,9 @@ async def new_check(session: Session, command: str) -> Check:
 
     If it started again, the tests as a failed run left them would count as the user's.
     """
-    if unmet := session.conversation.choices.check:
-        return replace(unmet, command=command)
-    return Check(command, baseline=await mark(session))
+    if unmet := session.check:
+        check = replace(unmet, command=command, masked=unmet.masked and command == unmet.command)
+    else:
+        check = Check(command, baseline=await mark(session))
+    await session.learn_secrets(command)
+    return check

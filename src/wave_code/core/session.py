@@ -93,6 +93,7 @@ class Session:
         )
         self.cut_off_jobs: tuple[str, ...] = ()  # that the last process to run it left unfinished
         self.checkout: Checkout | None = None  # one that was started early, for the first prompt
+        self._typed_checks: dict[Check, Check] = {}  # by the masked form that the log holds
         self._branch = ""
         self._may_bypass = self._borrowed_model = self._switching = False
 
@@ -239,7 +240,7 @@ class Session:
             await self.resources.mcp.look_for(text)
         if called := find_command(text, self.resources.commands):
             command, arguments = called
-            await self.agent.learn_secrets(arguments)  # it may start a turn
+            await self.learn_secrets(arguments)  # it may start a turn
             return await command.run(arguments)
         await self.prompt(text, images, display)
         return None
@@ -265,7 +266,7 @@ class Session:
         hook = await self.agent.fire("UserPromptSubmit", payload)
         if refusal := hook.blocked or hook.halt:
             raise WaveError(f"A hook blocked the prompt: {refusal}")
-        await self.agent.learn_secrets(text)
+        await self.learn_secrets(text)
         attached = [reminder(hook.context)] if hook.context else []
         message = UserMessage(text, tuple(images), display=display)
         if "@" in text or "＠" in text:
@@ -358,8 +359,25 @@ class Session:
     async def set_sandbox(self, enabled: bool) -> None:
         await self.reconfigure(replace(self.options, sandbox=enabled, sandbox_off=not enabled))
 
+    @property
+    def check(self) -> Check | None:
+        """The check that has not passed. Its command has its secrets, unless it is `masked`."""
+        stored = self.conversation.choices.check
+        return stored and self._typed_checks.get(stored, stored)
+
+    def require_whole_check(self) -> None:
+        """Raise if the check cannot be run, because only its masked form is left."""
+        if (check := self.check) and check.masked:
+            raise WaveError(
+                f"The check `{check.command}` held a secret, which Wave does not store. "
+                "Give the command again with --until or /until, or drop it with /until off."
+            )
+
     def set_check(self, check: Check | None) -> None:
         """Set the command that must pass before the work is done. None says that it has passed."""
+        if check and (shown := self.config.secrets.redact(check.command)) != check.command:
+            typed, check = check, replace(check, command=shown, masked=True)
+            self._typed_checks[check] = typed
         if check != self.conversation.choices.check:
             self.record(replace(current_choices(self.agent, self.options), check=check))
 
@@ -372,6 +390,10 @@ class Session:
     def set_goal(self, text: str) -> None:
         """Tell the model what this run must come to, in a reminder that survives compaction."""
         self.agent.goal = text
+
+    async def learn_secrets(self, text: str) -> None:
+        """Learn the secrets that `text` may hold, so that `redact` knows them."""
+        await self.agent.learn_secrets(text)
 
     def redact(self, text: str) -> str:
         return self.agent.redact(text)

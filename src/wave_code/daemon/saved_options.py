@@ -34,6 +34,8 @@ def saved_options_of(session: Session, delegated: bool) -> SavedOptions:
         options,
         env={},
         settings=settings,
+        system_prompt=options.system_prompt and session.redact(options.system_prompt),
+        append_system_prompt=session.redact(options.append_system_prompt),
         fork=False,
         new_id="",
         mcp_configs=files,

@@ -44,7 +44,7 @@ class CheckedRun:
         cls, session: Session, result: Result, goal: Goal, instruction: str
     ) -> "CheckedRun":
         """Set the session's check, from the flags or else from the session that was resumed."""
-        check = session.conversation.choices.check
+        check = session.check
         if goal.until is not None:
             check = await new_check(session, goal.until)
         if check is None:

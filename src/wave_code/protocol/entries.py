@@ -103,6 +103,7 @@ class Check(Record, frozen=True):
     attempts: int = 5
     allow_test_changes: bool = False
     baseline: str = ""  # names the state of the files when the check was first set
+    masked: bool = False  # a secret was taken out of `command`, so it cannot be run
 
 
 class Choices(Logged, frozen=True, tag="choices"):

@@ -100,12 +100,13 @@ class Session(core.Session):
 
     def submit(self, message: UserMessage, *attached: UserMessage) -> None:
         if message.origin == "user":
+            self.require_whole_check()  # before any work that it could not judge
             self._checker = None  # a new prompt gets all the attempts again
         super().submit(message, *attached)
 
     async def _after_answer(self) -> None:
         """Run the session's unmet check. If it fails, the checker starts another turn."""
-        check = self.conversation.choices.check
+        check = self.check
         is_delegating = any(job.kind != "shell" for job in self.jobs.running)  # a turn will follow
         is_early = self.policy.mode == "plan" or self.queued or is_delegating
         if not (self.runs_checks and check) or is_early:
