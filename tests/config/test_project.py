@@ -411,6 +411,8 @@ async def test_a_settings_file_that_a_command_removes_still_restricts(session, m
             await s.ask("go on")
             assert "denied by the rule Bash(touch *)" in model.requests[-1].last
             await s.reload()
+        git("stash", "pop")
+        await s.reload()
         files({PROJECT: "{}"})
         model.script(calls("Bash", command="touch a && echo made"), says("Done."))
         await s.ask("again")

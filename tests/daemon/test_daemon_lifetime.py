@@ -207,3 +207,15 @@ def test_the_saved_options_hold_no_secret_from_a_system_prompt(daemon, home):
     daemon.create("--system-prompt", f"Use {key}", "--append-system-prompt", f"Use {key}")
     (saved,) = (home / ".wave").rglob("daemon.json")
     assert saved.read_text().count("Use [redacted]") == 2
+
+
+def test_a_restart_keeps_the_rules_of_a_removed_settings_file(daemon, model, files, project):
+    files({".wave/settings.json": json.dumps({"permissions": {"deny": ["Bash"]}})})
+    model.otherwise = says("Hello.")
+    session = daemon.create()
+    daemon.ok("send", session, "Hi", "--wait", "60")
+    (project / ".wave/settings.json").unlink()
+    for _ in range(2):
+        daemon.ok("restart")
+        daemon.ok("send", session, "Hi", "--wait", "60")
+        assert "Bash" not in model.requests[-1].tools

@@ -78,14 +78,20 @@ async def _remove(session: Session, rule: str) -> View:
         await asyncio.to_thread(remove_rule, options.env, path, kind, rule)
     session.forget_rule(rule)
     if kind == "deny":
-        denials = tuple(other for other in options.restored_denials if other != rule)
-        options = replace(options, restored_denials=denials)
+        denials = _without(rule, options.restored_denials)
+        lost = tuple(replace(it, deny=_without(rule, it.deny)) for it in options.lost_rules)
+        options = replace(options, restored_denials=denials, lost_rules=lost)
     elif kind == "ask":
-        asks = tuple(other for other in options.restored_asks if other != rule)
-        options = replace(options, restored_asks=asks)
+        asks = _without(rule, options.restored_asks)
+        lost = tuple(replace(it, ask=_without(rule, it.ask)) for it in options.lost_rules)
+        options = replace(options, restored_asks=asks, lost_rules=lost)
     await session.reconfigure(options)
     where = " and ".join(shorten(path, config.home) for path in files) or "this session"
     return Text(f"Removed {rule} from {where}.")
+
+
+def _without(rule: str, rules: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(other for other in rules if other != rule)
 
 
 def _kind_of(session: Session, rule: str) -> str:
@@ -102,6 +108,8 @@ def _sources(session: Session, kind: str, rule: str) -> list[Layer]:
     """Return the settings that hold the rule now. It may have been saved since they loaded."""
     found = []
     for layer in session.config.reload().layers:
+        if layer.lost:
+            continue
         settings = layer.settings
         hosts = settings.sandbox.allowed_domains if kind == "allow" else ()
         if rule in (*getattr(settings.permissions, kind), *(f"Network({it})" for it in hosts)):

@@ -1,7 +1,8 @@
 """One settings file at a time: where it is, how it is checked, and how several combine."""
 
+import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.config.settings import CHOICES, Permissions, Settings
+from wave_code.protocol.access import FileRules
 from wave_code.protocol.errors import ConfigError
 from wave_code.system.files import read_text
 from wave_code.system.paths import expand
@@ -43,6 +45,7 @@ class Layer(Struct, frozen=True):
     managed: bool = False  # its sections replace the user's whole, but for `_ADDED_TO`
     folder: Path | None = None  # the project's folder that it configures; None for all others
     restricted: bool = False  # it is only the part of a file that needs no trust
+    lost: bool = False  # it is what a file forbade before it was removed
     disables_hooks: bool = False  # all but the managed ones; only `--settings` can do that
 
     @property
@@ -253,6 +256,56 @@ def restrictions(layer: Layer) -> Layer:
     if layer.values.get("sandbox", {}).get("enabled"):
         values["sandbox"] = {"enabled": True}
     return replace(layer, values=values, restricted=True)
+
+
+def file_rules(layers: Iterable[Layer]) -> tuple[FileRules, ...]:
+    """Return what each layer forbids, in a form that a session can store."""
+    found = []
+    for layer in layers:
+        rules = layer.values.get("permissions", {})
+        deny, ask = tuple(rules.get("deny", ())), tuple(rules.get("ask", ()))
+        sandbox = bool(layer.values.get("sandbox", {}).get("enabled"))
+        if deny or ask or sandbox:
+            path, folder = os.fsencode(layer.path), os.fsencode(layer.folder or "")
+            found.append(FileRules(path, folder, deny, ask, sandbox))
+    return tuple(found)
+
+
+def with_lost_rules(lost: Iterable[FileRules], known: Iterable[FileRules]) -> tuple[FileRules, ...]:
+    """Add to `lost` those of the `known` rules whose file is gone, as after `git stash -u`.
+
+    A folder that is gone as a whole, such as a worktree, has nothing left to guard.
+    """
+    gone = (it for it in known if not os.path.exists(it.path))
+    removed = (it for it in gone if not it.folder or os.path.isdir(it.folder))
+    return tuple(dict.fromkeys([*lost, *removed]))
+
+
+def still_lost(lost: Iterable[FileRules], layers: Sequence[Layer]) -> tuple[FileRules, ...]:
+    """Drop the lost rules that their file has again.
+
+    A new file of the same name is not enough, because "always allow" makes one.
+    """
+    left = []
+    for rules in lost:
+        back = [layer for layer in layers if os.fsencode(layer.path) == rules.path]
+        now = merge(back).permissions
+        deny = tuple(rule for rule in rules.deny if rule not in now.deny)
+        ask = tuple(rule for rule in rules.ask if rule not in now.ask)
+        has_switch = any("enabled" in layer.values.get("sandbox", {}) for layer in back)
+        sandbox = rules.sandbox and not has_switch
+        if deny or ask or sandbox:
+            left.append(replace(rules, deny=deny, ask=ask, sandbox=sandbox))
+    return tuple(dict.fromkeys(left))
+
+
+def lost_layer(rules: FileRules, folders: Sequence[Path]) -> Layer:
+    """Return lost rules as a layer. If the session has left their folder, they follow it."""
+    values: Json = {"permissions": {"deny": list(rules.deny), "ask": list(rules.ask)}}
+    if rules.sandbox:
+        values["sandbox"] = {"enabled": True}
+    folder = next((it for it in folders if os.fsencode(it) == rules.folder), None)
+    return Layer(Path(os.fsdecode(rules.path)), values, folder=folder, restricted=True, lost=True)
 
 
 def merge(layers: Iterable[Layer]) -> Settings:

@@ -11,11 +11,14 @@ from wave_code.config.git_config import read_settings, repository_configs
 from wave_code.config.layers import (
     PROJECT_FILES,
     Layer,
+    file_rules,
     flag_layer,
+    lost_layer,
     merge,
     read_layer,
-    restrictions,
+    still_lost,
     user_files,
+    with_lost_rules,
 )
 from wave_code.config.options import Options
 from wave_code.config.presets import preset_at, preset_for
@@ -32,6 +35,7 @@ from wave_code.config.stored_login import (
     stored_login,
 )
 from wave_code.config.trust import record_path, script_digest
+from wave_code.protocol.access import FileRules
 from wave_code.protocol.text import printable
 from wave_code.system.logs import Logger
 from wave_code.system.paths import (
@@ -57,6 +61,8 @@ class Config(Struct, frozen=True, kw_only=True):
     managed: Settings  # the part that the SSO server set, which is also in `settings`
     flags: Settings  # the part that `--settings` set, which is also in `settings`
     layers: tuple[Layer, ...]  # what each file contributes, weakest first
+    file_rules: tuple[FileRules, ...]  # what the user's and the project's files forbid
+    lost_rules: tuple[FileRules, ...]  # what removed files forbade, which is also in `layers`
     env: dict[str, str]  # the settings' `env`, under the process environment
     trusted_folders: tuple[Path, ...]  # those of `folders` whose files may grant and run things
     git_programs: tuple[str, ...] | None  # digests of those that git may run; None trusts them all
@@ -138,8 +144,14 @@ def load_config(options: Options, root: Path, before: Config | None = None) -> C
     project = read_project(options, root)
     notices = project.notices
     user = [layer for layer in map(read_layer, user_files(home, data)) if layer.values]
-    lost = _lost_guards(before, folders) if before else []
-    notices += (f"{it.path} is gone. What it forbade stays so in this session." for it in lost)
+    present = [*user, *project.layers]
+    lost_rules = with_lost_rules(options.lost_rules, before.file_rules if before else ())
+    lost_rules = still_lost(lost_rules, present)
+    lost = [lost_layer(rules, folders) for rules in lost_rules]
+    notices += (
+        f"{it.path} was removed. What it forbade stays so in this session. See /permissions."
+        for it in lost
+    )
     layers = sorted([*user, *lost, *project.layers], key=lambda layer: not layer.borrowed)
     flags = [flag_layer(given, Path(options.cwd), home) for given in options.settings]
     layers += flags
@@ -174,6 +186,8 @@ def load_config(options: Options, root: Path, before: Config | None = None) -> C
         managed=managed,
         flags=flagged,
         layers=tuple(layers),
+        file_rules=file_rules(present),
+        lost_rules=lost_rules,
         env=env,
         trusted_folders=tuple(project.trusted_folders),
         git_programs=project.git_programs,
@@ -189,13 +203,6 @@ def load_config(options: Options, root: Path, before: Config | None = None) -> C
     config.changed_at_load.extend(config.changed_scripts())
     _register_secrets(config)
     return config
-
-
-def _lost_guards(before: Config, folders: tuple[Path, ...]) -> list[Layer]:
-    """Return the restrictions of the project's files that have gone, as by `git stash -u`."""
-    lost = (it for it in before.layers if it.folder in folders and not it.path.exists())
-    guards = map(restrictions, lost)
-    return [it for it in guards if any(it.values["permissions"].values()) or "sandbox" in it.values]
 
 
 def _register_secrets(config: Config) -> None:

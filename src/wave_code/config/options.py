@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from wave_code.protocol.access import Mode
+from wave_code.protocol.access import FileRules, Mode
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -36,6 +36,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The deny and ask rules that the flags of a session's earlier runs gave.
     restored_denials: tuple[str, ...] = ()
     restored_asks: tuple[str, ...] = ()
+    lost_rules: tuple[FileRules, ...] = ()  # of the settings files that were removed meanwhile
     add_dirs: tuple[str, ...] = ()
     trust_project: bool = False
     sandbox: bool = False

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from wave_code.config.layers import with_lost_rules
 from wave_code.config.options import Options
 from wave_code.core.agent import Agent
 from wave_code.protocol.entries import Choices
@@ -24,6 +25,8 @@ def current_choices(agent: Agent, options: Options) -> Choices:
         system_prompt=options.system_prompt and agent.redact(options.system_prompt),
         append_system_prompt=agent.redact(options.append_system_prompt),
         check=agent.conversation.choices.check,
+        file_rules=agent.config.file_rules,
+        lost_rules=options.lost_rules,
     )
 
 
@@ -46,6 +49,7 @@ def with_choices(options: Options, choices: Choices) -> Options:
         tools=choices.tools if options.tools is None else options.tools,
         restored_denials=_joined(options.restored_denials, choices.denied),
         restored_asks=_joined(options.restored_asks, choices.asked),
+        lost_rules=with_lost_rules(options.lost_rules + choices.lost_rules, choices.file_rules),
     )
 
 

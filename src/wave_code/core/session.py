@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
+from wave_code.config.layers import with_lost_rules
 from wave_code.config.load import Config
 from wave_code.config.options import Options
 from wave_code.core.agent import Agent
@@ -51,8 +52,9 @@ from wave_code.protocol.events import (
     Recorded,
     Snapshot,
     Status,
+    SubagentRecorded,
 )
-from wave_code.protocol.messages import AssistantMessage, Image, UserMessage, reminder
+from wave_code.protocol.messages import AssistantMessage, Image, ToolResult, UserMessage, reminder
 from wave_code.protocol.model import Model, Prompt
 from wave_code.protocol.requests import Answer, Request
 from wave_code.protocol.task_list import live_tasks
@@ -456,6 +458,8 @@ class Session:
             self.agent.hooks.observe(event)
         if isinstance(event, Recorded) and isinstance(event.entry, AssistantMessage | Compacted):
             self.announce()
+        elif isinstance(event, Recorded | SubagentRecorded) and isinstance(event.entry, ToolResult):
+            self._note_removed_settings()
 
     def announce(self) -> None:
         """Tell front ends that something in `info` may have changed."""
@@ -551,6 +555,7 @@ class Session:
 
     async def _load(self) -> None:
         self._shared.resources = resources = await self._load_resources(self)
+        self.options = replace(self.options, lost_rules=resources.config.lost_rules)
         self._approvals.load_resources(resources)
         self.agent.use_model(None)
         workspace = self.workspace
@@ -585,6 +590,11 @@ class Session:
                 await self.reload()
         except WaveError as error:
             self.publish(Notice(f"Keeping the earlier settings: {explain(error)}", "error"))
+
+    def _note_removed_settings(self) -> None:
+        """Keep the rules of a file that a call has removed, before another can take its name."""
+        lost = with_lost_rules(self.options.lost_rules, self.config.file_rules)
+        self.options = replace(self.options, lost_rules=lost)
 
     def _save_inbox(self) -> None:
         for notice in self.agent.inbox.take_notices():

@@ -61,3 +61,13 @@ class Internal(Struct, frozen=True):
 
 
 Access = Reads | Writes | Runs | Connects | Keeps | Fetches | Acts | Internal
+
+
+class FileRules(Struct, frozen=True, omit_defaults=True):
+    """What one settings file forbids. The paths are bytes, because a name need not be UTF-8."""
+
+    path: bytes
+    folder: bytes = b""  # the project's folder that it configures; empty for the user's own file
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    sandbox: bool = False

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from wave_code.protocol.access import FileRules
 from wave_code.protocol.messages import Logged, Message, Record, Usage, UserMessage
 
 FORMAT_VERSION = 2
@@ -119,6 +120,8 @@ class Choices(Logged, frozen=True, tag="choices"):
     system_prompt: str | None = None
     append_system_prompt: str = ""
     check: Check | None = None  # until it has passed
+    file_rules: tuple[FileRules, ...] = ()  # of the settings files, in case one is removed
+    lost_rules: tuple[FileRules, ...] = ()  # of those that were removed
 
 
 class JobLogged(Logged, frozen=True, tag="job"):
