@@ -67,16 +67,6 @@ async def test_what_the_agent_added_stays_and_is_named(history, git, work):
     ]
 
 
-@pytest.mark.parametrize("command", ["git reset -q --hard", "git add a", "git restore --staged a"])
-async def test_a_staged_version_that_does_not_come_back_is_named(history, work, command):
-    history.user("echo staged > a; git add a; echo later > a")
-    await history.turn(command)
-    history.user("touch mine; git add mine")
-    await history.rewind()
-    assert (history.root / "a").read_text() == "later\n"
-    assert history.repairs[0].left == ["What is staged has changed for a."]
-
-
 async def test_what_the_user_deleted_stays_deleted(history, git, work):
     await history.turn("touch b")
     history.user("git branch -qD wip; git stash drop -q")

@@ -50,6 +50,19 @@ async def test_only_what_no_stored_session_needs_is_deleted(history, history_in,
     assert gone.notices == []
 
 
+async def test_content_that_was_only_staged_is_kept(history, git):
+    await history.turn("true")
+    history.user("echo staged > a; git add a; echo later > a")
+    await history.turn("rm -rf .git")
+    keep_log(history)
+    age(history.data)
+
+    await prune(history.data, history.env, 30)
+
+    await history.rewind()
+    assert git("show", ":a") == "staged"
+
+
 @pytest.mark.parametrize("sign", ["saved again", "scanned again", "being scanned"])
 async def test_what_a_running_session_may_need_is_kept(history, sign):
     await history.turn("echo kept > a")

@@ -1,25 +1,36 @@
-"""Bringing back deleted branches, tags, stashes and repositories.
+"""Bringing back deleted branches, tags, stashes, staged content and repositories.
 
-This only adds to a repository. A branch that exists is never moved or deleted, so commits that
-were dropped from one come back on a new branch.
+This takes nothing from a repository. A branch that exists is never moved or deleted, so commits
+that were dropped from one come back on a new branch.
 """
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from wave_code.checkpoints.changes import CheckpointSpan
 from wave_code.checkpoints.repositories import (
     Repository,
+    RepositoryChange,
     is_checkout,
     load_repository,
     pack_history,
     read_repository,
 )
-from wave_code.checkpoints.snapshots import SnapshotStore, behind_link
+from wave_code.checkpoints.snapshots import FileSnapshot, LostError, SnapshotStore, behind_link
+from wave_code.checkpoints.sparse import (
+    Sparseness,
+    mark_skipped_files,
+    plan_sparseness,
+    read_sparseness,
+    set_sparseness,
+)
+from wave_code.checkpoints.staging import Entries, plan_staging, stage
 from wave_code.protocol.text import first_few, printable
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, GitError
@@ -36,21 +47,30 @@ class Repair(Struct):
     recreate: Repository | None = None  # if its `.git` was deleted
     refs: dict[bytes, str] = {}
     stashes: dict[str, bytes] = {}  # the oldest first
+    staged: Entries = {}
+    sparseness: tuple[Sparseness, Sparseness] | None = None  # as it is, and as it should be
     left: list[str] = []  # each is a sentence
 
     @property
     def additions(self) -> list[str]:
         """A phrase for each thing that comes back."""
         if self.recreate:
-            return ["the repository, with its branches, tags and stashes"]
-        phrases = [f"{_describe(name)} at {commit[:7]}" for name, commit in self.refs.items()]
-        return phrases + [f"the stash {_text(message)}" for message in self.stashes.values()]
+            phrases = ["the repository, with its branches, tags and stashes"]
+        else:
+            phrases = [f"{_describe(name)} at {commit[:7]}" for name, commit in self.refs.items()]
+            phrases += [f"the stash {_text(message)}" for message in self.stashes.values()]
+        if self.staged:
+            phrases.append(f"what was staged for {_few(self.staged)}")
+        if self.sparseness:
+            phrases.append("the sparse-checkout patterns")
+        return phrases
 
 
-class _Change(Struct, frozen=True):
-    old: Repository
-    new: Repository
-    allowed: bool  # to be taken back
+class RewindSnapshot(FileSnapshot, frozen=True):
+    """The first snapshot of a rewind, with what undoing it needs besides the files."""
+
+    # Before and after the rewind, by the checkout's path from the project.
+    sparseness: dict[bytes, tuple[Sparseness, Sparseness]] = {}
 
 
 async def plan_repairs(
@@ -65,11 +85,37 @@ async def plan_repairs(
     for path, changes in (await asyncio.to_thread(_changes, store, spans, overwrite)).items():
         repair = Repair(Path(os.fsdecode(path)))
         try:
-            await _plan(repair, changes, env)
+            await _plan(store, repair, changes, env)
         except GitError as error:
             repair = Repair(repair.checkout, left=[f"It cannot be read: {error}"])
         if repair.additions or repair.left:
             repairs.append(repair)
+    return repairs
+
+
+def with_repairs(about: FileSnapshot, repairs: Sequence[Repair], project: Path) -> RewindSnapshot:
+    """Add to the description of a rewind what `plan_undo` needs."""
+    sparseness = {
+        os.fsencode(os.path.relpath(repair.checkout, project)): repair.sparseness
+        for repair in repairs
+        if repair.sparseness
+    }
+    return RewindSnapshot(**asdict(about), sparseness=sparseness)
+
+
+async def plan_undo(
+    store: SnapshotStore, env: Mapping[str, str], snapshot: str, project: Path
+) -> list[Repair]:
+    """Return the repairs that go with undoing the rewind whose first snapshot this is."""
+    if (content := store.get(snapshot)) is None:
+        raise LostError
+    repairs = []
+    rewind = msgspec.msgpack.decode(content, type=RewindSnapshot)
+    for name, (before, after) in rewind.sparseness.items():
+        if is_checkout(checkout := project / os.fsdecode(name)):
+            now = await read_repository(checkout, env)
+            if await read_sparseness(Git.for_user(checkout, env), now) == after:
+                repairs.append(Repair(checkout, sparseness=(after, before)))
     return repairs
 
 
@@ -83,6 +129,7 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
     common = common_git_dir(checkout) or checkout
     present = await read_repository(checkout, env)
     wanted = {*repair.refs.values(), *repair.stashes}
+    wanted.update(entry.blob for entry in repair.staged.values() if entry.has_content)
     if is_new and old:
         wanted |= old.tips
     if wanted:
@@ -107,23 +154,31 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
         if b"HEAD" in old.refs:
             await git("update-ref", "--no-deref", "HEAD", old.refs[b"HEAD"])
         await git("read-tree", "HEAD", codes=(0, 128))  # it may have had no commit
+    if repair.staged:
+        await stage(git, repair.staged)
+    if repair.sparseness:
+        await set_sparseness(git, *repair.sparseness)
+    elif is_new and old and old.sparse_patterns:
+        await mark_skipped_files(git)
 
 
 def _changes(
     store: SnapshotStore, spans: Sequence[CheckpointSpan], overwrite: bool
-) -> dict[bytes, list[_Change]]:
+) -> dict[bytes, list[RepositoryChange]]:
     def load(blob: str) -> Repository:
         return load_repository(store, blob) if blob else _NOTHING
 
-    found: dict[bytes, list[_Change]] = {}
+    found: dict[bytes, list[RepositoryChange]] = {}
     for span in spans:
         for path, (old, new) in ({} if span.elsewhere else span.repositories).items():
-            change = _Change(load(old), load(new), overwrite or span.is_certain)
+            change = RepositoryChange(load(old), load(new), overwrite or span.is_certain)
             found.setdefault(path, []).append(change)
     return dict(sorted(found.items()))  # a submodule's history lies in its parent's `.git`
 
 
-async def _plan(repair: Repair, changes: list[_Change], env: Mapping[str, str]) -> None:
+async def _plan(
+    store: SnapshotStore, repair: Repair, changes: list[RepositoryChange], env: Mapping[str, str]
+) -> None:
     checkout, first, last = repair.checkout, changes[0].old, changes[-1]
     now = await read_repository(checkout, env) if is_checkout(checkout) else _NOTHING
     if now is _NOTHING:
@@ -134,15 +189,13 @@ async def _plan(repair: Repair, changes: list[_Change], env: Mapping[str, str]) 
             return
         repair.recreate = last.old
         if not last.old.link:
-            repair.left.append("Its hooks, reflogs and staged changes do not come back.")
+            repair.left.append("Its hooks and reflogs do not come back.")
     elif first is _NOTHING:
         repair.left.append("The repository is new, and its .git stays.")
     elif first.branch != now.branch:
         repair.left.append(f"It is on {_head(now)}, and was on {_head(first)}.")
     if _NOTHING not in (first, now) and first.config != now.config:
         repair.left.append("Its git settings changed.")
-    if _NOTHING not in (first, now) and (names := _restaged(changes, now)):
-        repair.left.append(f"What is staged has changed for {first_few(names, 5)}.")
     dropped: dict[str, bytes] = {}
     for name in sorted({name for c in changes for name in (*c.old.refs, *c.new.refs)}):
         _plan_ref(repair, name, changes, now, dropped)
@@ -154,17 +207,45 @@ async def _plan(repair: Repair, changes: list[_Change], env: Mapping[str, str]) 
             continue
         if now is _NOTHING or not await _is_reachable(git, commit):
             repair.refs[rescue] = commit
+    if old := repair.recreate:
+        head = {name: commit for name, commit in old.refs.items() if name == b"HEAD"}
+        now = replace(old, refs=repair.refs | head, stashes=repair.stashes, staged={})
+    await _plan_index(store, repair, changes, now, env)
 
 
-def _restaged(changes: list[_Change], now: Repository) -> list[str]:
-    """Return the files whose staged version these changes replaced, added or removed."""
-    first = changes[0].old.staged
-    touched = {name for c in changes for name, _ in c.old.staged.items() ^ c.new.staged.items()}
-    return sorted(_text(name) for name in touched if first.get(name) != now.staged.get(name))
+async def _plan_index(
+    store: SnapshotStore,
+    repair: Repair,
+    changes: list[RepositoryChange],
+    now: Repository,
+    env: Mapping[str, str],
+) -> None:
+    """Plan what is staged and what is checked out. `now` is the repository, once it exists."""
+    git = Git.for_store(store.path, store.path, env)
+    if not repair.recreate and (common := common_git_dir(repair.checkout)):
+        git = git.borrowing(common / "objects")
+    staging = await plan_staging(git, Git.for_user(repair.checkout, env).offline(), changes, now)
+    repair.staged = staging.entries
+    if staging.differing and changes[0].old is not _NOTHING:
+        repair.left.append(f"What is staged has changed for {_few(staging.differing)}.")
+    for commit, names in staging.rescues.items():
+        branch = f"rescued/staged-{commit[:7]}"
+        repair.refs[f"refs/heads/{branch}".encode()] = commit
+        repair.left.append(f"What was staged for {_few(names)} is kept on the branch {branch}.")
+    if states := await plan_sparseness(git, changes, now):
+        first, present, target = states
+        if target != present:
+            repair.sparseness = present, target
+        if target != first:
+            repair.left.append("Its sparse-checkout patterns changed.")
 
 
 def _plan_ref(
-    repair: Repair, name: bytes, changes: list[_Change], now: Repository, dropped: dict[str, bytes]
+    repair: Repair,
+    name: bytes,
+    changes: list[RepositoryChange],
+    now: Repository,
+    dropped: dict[str, bytes],
 ) -> None:
     """Recreate a deleted ref as the user last had it, and note the commits that it lost."""
     moves = [c for c in changes if c.old.refs.get(name) != c.new.refs.get(name)]
@@ -193,7 +274,7 @@ def _plan_ref(
         repair.left.append(_sentence(name, first, present))
 
 
-def _plan_stashes(repair: Repair, changes: list[_Change], now: Repository) -> None:
+def _plan_stashes(repair: Repair, changes: list[RepositoryChange], now: Repository) -> None:
     made: set[str] = set()
     for change in changes:
         for commit, message in reversed(change.old.stashes.items()):
@@ -241,7 +322,13 @@ async def _recreate(checkout: Path, old: Repository, git: Git) -> bool:
     (folder / "info").mkdir(parents=True, exist_ok=True)
     branch = f"--initial-branch={old.branch or 'main'}"
     await git("init", "--quiet", "--bare", "--template=", branch, str(folder))
-    saved = {"config": old.config, "shallow": old.shallow, "info/exclude": old.exclude}
+    saved = {
+        "config": old.config,
+        "config.worktree": old.worktree_config,
+        "shallow": old.shallow,
+        "info/exclude": old.exclude,
+        "info/sparse-checkout": old.sparse_patterns,
+    }
     for name, content in saved.items():
         if content:
             write_atomically(folder / name, content)
@@ -262,6 +349,10 @@ def _describe(name: bytes) -> str:
 
 def _head(repository: Repository) -> str:
     return printable(repository.branch) or "a detached HEAD"
+
+
+def _few(names: Iterable[bytes]) -> str:
+    return first_few(sorted(map(_text, names)), 5)
 
 
 def _text(name: bytes) -> str:

@@ -82,7 +82,10 @@ def _needs(store: SnapshotStore, data: Path, cutoff: float) -> _Needs:
     needs.trees = {tree.id for tree in trees if tree}
     repositories = {blob for tree in trees if tree for blob in tree.repositories.values()}
     needs.objects |= repositories
-    names = {load_repository(store, blob).history for blob in repositories}
+    names = set()
+    for repository in (load_repository(store, blob) for blob in repositories):
+        names.add(repository.history)
+        needs.objects |= repository.staged_blobs
     names.update(path.name for path in store.path.glob("histories/*") if _modified(path) >= cutoff)
     for history in (SavedHistory(store, name) for name in names):
         needs.histories.add(history.path)

@@ -1,4 +1,4 @@
-"""Saving the branches, tags, stashes and history of the repositories in a project.
+"""Saving the branches, tags, stashes, history and staged content of a project's repositories.
 
 A repository's objects are hard-linked into the store the first time, which takes no time or space
 and survives both `git gc` and a deleted `.git`. Later, only new commits are copied.
@@ -16,14 +16,16 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from wave_code.checkpoints.snapshots import LostError, SnapshotStore
-from wave_code.checkpoints.trees import EMPTY_TREE, lines
+from wave_code.checkpoints.snapshots import LostError, SnapshotStore, blob_id
+from wave_code.checkpoints.trees import EMPTY_TREE, blob_sizes, lines
 from wave_code.system.git import Git, GitError
 from wave_code.system.locks import open_private
 from wave_code.system.paths import common_git_dir, git_branch, git_dir, private_dir
 
 MAX_COPIED_BYTES = 500_000_000  # of a history that cannot be linked, as on another disk
 _SHARED_FILES = ("config", "shallow", "info/exclude", "logs/refs/stash", "reftable/tables.list")
+_OWN_FILES = ("HEAD", "reftable/tables.list", "config.worktree", "info/sparse-checkout")
+_BLOB_MODES = ("100644", "100755", "120000")
 
 
 class Repository(Struct, frozen=True, omit_defaults=True):
@@ -38,10 +40,32 @@ class Repository(Struct, frozen=True, omit_defaults=True):
     shallow: bytes = b""
     exclude: bytes = b""  # its own ignore rules
     history: str = ""  # the name of its `SavedHistory`
+    # The mode of each staged file. A conflict has none, nor has a file from `git add -N`.
+    staged_modes: dict[bytes, str] = {}
+    worktree_config: bytes = b""
+    sparse_patterns: bytes | None = None  # None in older snapshots
 
     @property
     def tips(self) -> set[str]:
         return {*self.refs.values(), *self.stashes}
+
+    @property
+    def head(self) -> str:
+        """The commit that is checked out, or the empty tree before the first one."""
+        name = b"refs/heads/" + os.fsencode(self.branch) if self.branch else b"HEAD"
+        return self.refs.get(name, EMPTY_TREE)
+
+    @property
+    def staged_blobs(self) -> set[str]:
+        return {self.staged[n] for n, mode in self.staged_modes.items() if mode in _BLOB_MODES}
+
+
+class RepositoryChange(Struct, frozen=True):
+    """What one span did to a repository."""
+
+    old: Repository
+    new: Repository
+    allowed: bool  # to be taken back
 
 
 def is_checkout(folder: Path) -> bool:
@@ -54,7 +78,7 @@ def is_checkout(folder: Path) -> bool:
 def fingerprint(checkout: Path) -> str:
     """Return a value that changes whenever `read_repository` would give another answer."""
     own, common = git_dir(checkout) or checkout, common_git_dir(checkout) or checkout
-    files = [checkout / ".git", own / "HEAD", own / "reftable/tables.list"]
+    files = [checkout / ".git", *(own / name for name in _OWN_FILES)]
     files += (common / name for name in _SHARED_FILES)
     for kind in ("heads", "tags"):
         for folder, _, names in os.walk(common / "refs" / kind):
@@ -73,7 +97,7 @@ async def read_repository(checkout: Path, env: Mapping[str, str]) -> Repository:
     listing = await git("show-ref", "--head", "--heads", "--tags", codes=(0, 1))
     pairs = (line.split(b" ", 1) for line in listing.splitlines())
     refs = {name: commit.decode() for commit, name in pairs}
-    staged = await _staged(git, refs.get(b"HEAD", EMPTY_TREE))
+    staged, staged_modes = await _staged(git, refs.get(b"HEAD", EMPTY_TREE))
     if branch := git_branch(checkout):
         refs.pop(b"HEAD", None)
     stashes: dict[str, bytes] = {}
@@ -86,6 +110,7 @@ async def read_repository(checkout: Path, env: Mapping[str, str]) -> Repository:
     # The clones of one submodule in all of Wave's worktrees share a saved history.
     place = re.sub(rb"/\.wave/worktrees/[^/]+", b"", os.fsencode(common.as_posix()))
     history = hashlib.sha1(place + shallow, usedforsecurity=False).hexdigest()
+    own = git_dir(checkout) or checkout
     return Repository(
         branch,
         refs,
@@ -96,14 +121,33 @@ async def read_repository(checkout: Path, env: Mapping[str, str]) -> Repository:
         shallow=shallow,
         exclude=_read(common / "info" / "exclude"),
         history=history,
+        staged_modes=staged_modes,
+        worktree_config=_read(own / "config.worktree"),
+        sparse_patterns=_read(own / "info" / "sparse-checkout"),
     )
 
 
-async def _staged(git: Git, head: str) -> dict[bytes, str]:
-    """Return the staged changes, or none if the index or the commit cannot be read."""
-    with suppress(GitError):
-        return await git.new_blobs("diff-index", "--cached", head, "--")
-    return {}
+async def _staged(git: Git, head: str) -> tuple[dict[bytes, str], dict[bytes, str]]:
+    """Return the staged blobs and modes, or none if the index or the commit cannot be read."""
+
+    async def changes(*options: str) -> dict[bytes, list[str]]:
+        form = ("--raw", "-z", "--no-abbrev", "--no-renames")
+        fields = await git.names("diff-index", "--cached", *form, *options, head, "--")
+        pairs = zip(fields[1::2], fields[::2], strict=True)
+        return {name: change.decode().split() for name, change in pairs}
+
+    try:
+        listed = real = await changes()
+        blobs = {name: blob for name, (_, _, _, blob, _) in listed.items()}
+        if blob_id(b"") in blobs.values():  # which is also how `git add -N` looks
+            real = await changes("--ita-invisible-in-index")
+    except GitError:
+        return {}, {}
+    return blobs, {
+        name: mode
+        for name, (_, mode, _, blob, status) in real.items()
+        if status != "U" and blob == blobs.get(name)
+    }
 
 
 async def save_repository(
@@ -129,7 +173,26 @@ async def save_repository(
         files = [f"pack/pack-{pack}.pack"]
         await asyncio.to_thread(store.take_objects, Path(git.env["GIT_OBJECT_DIRECTORY"]))
     await asyncio.to_thread(history.add, [*files, *(repository.tips - known)])
+    if blobs := repository.staged_blobs:
+        await _save_blobs(store, git, common / "objects", blobs)
     return await asyncio.to_thread(store.put, msgspec.msgpack.encode(repository))
+
+
+async def _save_blobs(store: SnapshotStore, git: Git, objects: Path, blobs: set[str]) -> None:
+    """Put blobs in the store. Git is run only for those that cannot be linked, as in a pack."""
+
+    def link(blob: str) -> bool:
+        target = private_dir(store.path / "objects" / blob[:2]) / blob[2:]
+        with suppress(OSError):
+            os.link(objects / blob[:2] / blob[2:], target)
+        return target.exists()
+
+    unlinked = await asyncio.to_thread(lambda: {blob for blob in blobs if not link(blob)})
+    lacking = unlinked - (await blob_sizes(git, unlinked)).keys()
+    lender = git.borrowing(objects)
+    if available := await blob_sizes(lender, lacking):  # a partial clone may not have them all
+        await lender.write_pack(lines(available))
+        await asyncio.to_thread(store.take_objects, Path(git.env["GIT_OBJECT_DIRECTORY"]))
 
 
 async def pack_history(git: Git, tips: Iterable[str], known: Iterable[str], *options: str) -> str:

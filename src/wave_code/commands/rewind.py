@@ -177,6 +177,8 @@ async def _undone(session: Session, *, overwrite: bool) -> View:
     done = await history.undo(session, overwrite=overwrite)
     state = "is back" if done.conversation else "is unchanged"
     lines = _files(session.config.project, done.files, "Restored")
+    if done.repairs:
+        lines.append("The sparse-checkout patterns are back too.")
     return Text("\n".join([f"Undid the rewind. The conversation {state}.", *lines]))
 
 
@@ -210,7 +212,7 @@ def _report(session: Session, rewind: history.Rewind, *, done: bool) -> list[str
     if rewind.ran_commands and not lines:
         return [
             "Nothing that Wave watches has changed.",
-            "Wave does not look outside the project, or at git's index and hooks.",
+            "Wave does not look outside the project, or at git's hooks and reflogs.",
         ]
     return lines or ["No file needed restoring." if done else "No file needs restoring."]
 

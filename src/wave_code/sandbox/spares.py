@@ -1,4 +1,4 @@
-"""Spare copies of what only `.git` holds, and a rewind does not bring back.
+"""Spare copies of what only `.git` holds.
 
 That is content that is staged and no longer in its file, Git LFS objects, and reflogs. A spare
 is handed over if a command destroys the original, and is deleted with the sandbox otherwise.

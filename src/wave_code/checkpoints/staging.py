@@ -1,0 +1,179 @@
+"""Bringing back what the user had staged.
+
+A version goes back into the index if that replaces nothing that is only there, and if no commit
+has changed its file since. Otherwise it goes into a commit of its own.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from wave_code.checkpoints.repositories import Repository, RepositoryChange
+from wave_code.checkpoints.trees import blob_sizes, lines
+from wave_code.system.git import Git, GitError, nul_ended
+
+_DELETED, _SUBMODULE = "000000", "160000"
+# With a fixed author and date, the same content always gives the same commit.
+_SIGNATURE = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Wave"), ("EMAIL", ""), ("DATE", "2000-01-01T00:00:00Z"))
+}
+
+
+class IndexEntry(Struct, frozen=True):
+    mode: str  # empty if the entry cannot be made again
+    blob: str
+
+    @property
+    def has_content(self) -> bool:
+        return self.mode not in ("", _DELETED, _SUBMODULE)
+
+
+Entries = dict[bytes, IndexEntry]
+
+
+class StagingPlan(Struct, frozen=True):
+    entries: Entries  # to put in the index
+    rescues: dict[str, list[bytes]]  # commits in the store, with the files that each one holds
+    differing: list[bytes]  # the files for which the index will not be as it was
+
+
+async def plan_staging(
+    git: Git, user_git: Git, changes: Sequence[RepositoryChange], now: Repository
+) -> StagingPlan:
+    """Plan how to bring back what these changes unstaged or replaced.
+
+    `git` runs in the store, and can read the repository's objects too.
+    """
+    moves: dict[bytes, list[RepositoryChange]] = {}
+    for change in changes:
+        for name in change.old.staged.keys() | change.new.staged.keys():
+            if _entry(change.old, name) != _entry(change.new, name):
+                moves.setdefault(name, []).append(change)
+    lost = {name: list(_users_versions(name, moved)) for name, moved in moves.items()}
+    blobs = {entry.blob for found in lost.values() for entry, _ in found if entry.has_content}
+    stored = await blob_sizes(git, blobs)
+
+    by_head: dict[str, Entries] = {}
+    for name, moved in moves.items():
+        for entry, old in lost[name][-1:]:
+            is_stored = entry.blob in stored or not entry.has_content
+            if is_stored and entry == _taken_back(name, moved, now) != _entry(now, name):
+                by_head.setdefault(old.head, {})[name] = entry
+    entries: Entries = {}
+    for head, wanted in by_head.items():
+        entries |= await _not_committed_since(git, head, now.head, wanted)
+    entries = await _replacing_nothing(user_git, entries, now)
+    final = {name: entries.get(name) or _entry(now, name) for name in moves}
+
+    others = [
+        (name, entry)
+        for name, found in sorted(lost.items())
+        for entry, _ in found
+        if entry.blob in stored and entry != final[name]
+    ]
+    committed = await _new_objects(git, changes[0].old, now) if others else set()
+    rescues = {
+        await _commit(git, group): list(group)
+        for group in _groups([pair for pair in others if pair[1].blob not in committed])
+    }
+    differing = sorted(name for name in moves if final[name] != _entry(changes[0].old, name))
+    return StagingPlan(entries, rescues, differing)
+
+
+async def stage(git: Git, entries: Entries) -> None:
+    """Put entries in an index. Their blobs must be in the repository."""
+    rows = (f"{it.mode} {it.blob}\t".encode() + name for name, it in entries.items())
+    await git("update-index", "-z", "--index-info", stdin=nul_ended(rows))
+
+
+def _entry(repository: Repository, name: bytes) -> IndexEntry | None:
+    blob = repository.staged.get(name)
+    return IndexEntry(repository.staged_modes.get(name, ""), blob) if blob else None
+
+
+def _users_versions(
+    name: bytes, moves: list[RepositoryChange]
+) -> Iterator[tuple[IndexEntry, Repository]]:
+    """Yield each version that the user staged and the agent replaced, with the state it was in."""
+    made = set()
+    for move in moves:
+        entry = _entry(move.old, name)
+        if entry and entry.mode and entry not in made and move.allowed:
+            yield entry, move.old
+        if move.allowed:
+            made.add(_entry(move.new, name))
+
+
+def _taken_back(name: bytes, moves: list[RepositoryChange], now: Repository) -> IndexEntry | None:
+    """Take back the moves from the latest, as far as the last change that someone else made."""
+    entry = _entry(now, name)
+    for move in reversed(moves):
+        old, new = _entry(move.old, name), _entry(move.new, name)
+        if not move.allowed or entry not in (old, new):  # an earlier rewind leaves `old`
+            break
+        entry = old
+    return entry
+
+
+async def _not_committed_since(git: Git, then: str, now: str, entries: Entries) -> Entries:
+    """Leave out the files that differ between two commits. Staging those would revert a commit."""
+    try:
+        changed = set(await git.names("diff-tree", "-r", "--name-only", "-z", then, now))
+    except GitError:  # a partial clone lacks a tree
+        return {}
+    return {name: entry for name, entry in entries.items() if name not in changed}
+
+
+async def _replacing_nothing(git: Git, entries: Entries, now: Repository) -> Entries:
+    """Leave out the entries that would replace a conflict, or content that is only staged."""
+    kept = {name for name in now.staged if name not in entries or name not in now.staged_modes}
+    if not entries.keys().isdisjoint(now.staged):
+        kept.update(now.staged.keys() & await _differing_from_index(git))
+    folders = {folder for name in kept for folder in _with_folders(name)}
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if name not in folders and kept.isdisjoint(_with_folders(name))
+    }
+
+
+async def _differing_from_index(git: Git) -> set[bytes]:
+    # `git diff` would write the index, and `diff-files` lists a file that was only touched.
+    form = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules")
+    return {row[3:] for row in await git.names("status", *form) if row[1:2] != b" "}
+
+
+def _with_folders(name: bytes) -> Iterator[bytes]:
+    while name:
+        yield name
+        name = name.rpartition(b"/")[0]
+
+
+async def _new_objects(git: Git, first: Repository, now: Repository) -> set[str]:
+    """Return the objects that branches, tags and stashes have gained."""
+    walk = ("--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing", "--stdin")
+    tips = lines([*now.tips, *(f"^{tip}" for tip in first.tips)])
+    return set((await git("rev-list", *walk, stdin=tips, codes=(0, 128))).decode().split())
+
+
+def _groups(versions: list[tuple[bytes, IndexEntry]]) -> list[Entries]:
+    """Divide versions, sorted by name, into groups that each fit in one tree."""
+    groups: list[Entries] = []
+    for name, entry in dict.fromkeys(versions):
+        group = next((g for g in groups if g.keys().isdisjoint(_with_folders(name))), None)
+        if group is None:
+            groups.append(group := {})
+        group[name] = entry
+    return groups
+
+
+async def _commit(git: Git, entries: Entries) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        git = git.using(GIT_INDEX_FILE=Path(scratch, "index"), **_SIGNATURE)
+        await stage(git, entries)
+        tree = await git.line("write-tree")
+    return await git.line("commit-tree", "-m", "Keep what was staged", tree)
