@@ -236,6 +236,43 @@ async def test_each_repository_has_its_own_ignore_rules(box, tree, project):
     assert await box.text("Glob", pattern="*.py") == "module/build/make.py\nnested/build/b.py"
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["kept.log", "dist/deep/a.js", "dist/[a] {b}*!#\\ ", "dist/说明\t", "dist/a\nb", "inner/a.out"],
+)
+async def test_a_tracked_file_is_found_though_an_ignore_rule_matches(box, tree, git, project, name):
+    rules = {".gitignore": "*.log\ndist/\n", "inner/.gitignore": "*.out\n"}
+    others = ["other.log", "dist/deep/other.js", "inner/other.out"]
+    tree({"a": "needle", name: "needle", **rules, **dict.fromkeys(others, "needle")})
+    git("init", "inner")
+    top = project / "inner" if name.startswith("inner") else project
+    git("--literal-pathspecs", "add", "--force", str(project / name), cwd=top)
+    assert await box.text("Grep", pattern="needle") == f"a\n{name}"
+    assert await box.text("Grep", pattern="n(?=eedle)") == f"a\n{name}"
+    assert (await box.text("Glob", pattern="*", limit=2)).startswith(f"a\n{name}\n")
+
+
+async def test_a_submodules_tracked_files_are_found_too(box, tree, git, project, home):
+    tree({"../lib/a.log": "needle", home / ".config/git/ignore": "*.log\n"})
+    for command in (["init"], ["add", "--force", "."], ["commit", "-m", "Add a log"]):
+        git(*command, cwd=project.parent / "lib")
+    git("-c", "protocol.file.allow=always", "submodule", "add", "../lib")
+    assert await box.text("Grep", pattern="needle") == "lib/a.log"
+
+
+async def test_tracking_a_file_lifts_only_gits_ignore_rules(box, tree, git, project):
+    tree({".gitignore": "dist/\n", ".ignore": "*.min.js\n", "dist/.env": "A=needle"})
+    tree(dict.fromkeys(["a", "a.min.js", "dist/b.min.js", "dist/gone", "dist/c.js"], "needle"))
+    (project / "dist/link").symlink_to("../a")
+    git("add", "--force", ".")
+    (project / "dist/gone").unlink()
+    tree({"dist/new.js": "needle"})
+    found = await box.text("Grep", pattern="needle")
+    assert found.startswith("a\ndist/c.js\n[1 file left out")
+    assert await box.text("Grep", pattern="needle", type="js") == "dist/c.js"
+    assert "dist/new.js" in await box.text("Grep", pattern="needle", path="dist")
+
+
 async def test_ignore_files_apply_outside_a_repository_too(box, tree):
     tree(
         {

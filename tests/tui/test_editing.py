@@ -134,6 +134,8 @@ async def test_the_index_has_hidden_files_and_folders_but_not_what_git_ignores(g
     assert index.find("") == ["src/", ".github/", ".gitignore"]
     assert index.find("src/") == ["src/深/", "src/深/a.py"]
     assert index.find("a.py") == ["src/深/a.py"]
+    git("add", "--force", "build/out.o")
+    assert (await index_files(project, env)).find("out.o") == ["build/out.o"]
 
 
 @pytest.mark.parametrize(

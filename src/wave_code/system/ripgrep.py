@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from wave_code.protocol.errors import ToolError
+from wave_code.system.cancellation import beside
 from wave_code.system.paths import program_dirs, repo_root
 from wave_code.system.processes import Finished, run_process
 
@@ -19,14 +22,81 @@ _MAX_OUTPUT_BYTES = 1_000_000_000
 _suitable: set[str] = set()  # the programs that have passed the test
 
 
-async def list_files(
+class Listing(Struct, frozen=True):
+    """Files, in no order, as relative paths with forward slashes."""
+
+    walked: list[str]
+    tracked: list[str] = []  # an ignore rule hides these from a walk, but git tracks them
+
+    @property
+    def names(self) -> list[str]:
+        return self.walked + self.tracked
+
+
+async def list_files(folder: Path, env: Mapping[str, str]) -> Listing:
+    """Return the files under `folder` that git does not ignore. It never ignores a tracked one.
+
+    Hidden files, submodules and nested repositories are included, and links are left out.
+    Raises `ToolError`, also past the time limit.
+    """
+    async with beside(_tracked(folder, env)) as asking:
+        walked = await walk(folder, env)
+        tracked = await asking
+    # An ignore file that is not tracked here may belong to a nested repository.
+    rules = {name for name in walked if name.endswith("/.gitignore")} - tracked
+    for checkout in {repo_root((folder / name).parent) for name in rules}:
+        if checkout and folder in checkout.parents:
+            start = checkout.relative_to(folder).as_posix()
+            tracked.update(f"{start}/{name}" for name in await _tracked(checkout, env))
+    tracked.difference_update(walked)
+    # Most of the rest are links or deleted files.
+    paths = {name: os.path.join(folder, name) for name in tracked}
+    missed = {n for n, path in paths.items() if os.path.isfile(path) and not os.path.islink(path)}
+    if not missed:
+        return Listing(walked)
+    with only_options(missed) as options:
+        return Listing(walked, list(missed.intersection(await walk(folder, env, options=options))))
+
+
+async def _tracked(folder: Path, env: Mapping[str, str]) -> set[str]:
+    """Return the checked-out files under `folder` that its repository tracks, if git can tell."""
+    from wave_code.system.git import Git, GitError
+
+    if repo_root(folder) is None:
+        return set()
+    git = Git.for_user(folder, env).offline()
+    try:
+        listing = await git("ls-files", "-tz", "--recurse-submodules")
+    except GitError:
+        return set()
+    return {row[2:] for row in os.fsdecode(listing).split("\0")[:-1] if row[0] != "S"}
+
+
+@contextmanager
+def only_options(names: Iterable[str]) -> Iterator[list[str]]:
+    """Yield options that lead a walk to these files, whatever git's ignore rules say.
+
+    `.ignore` and `.rgignore` still apply. The walk may also visit a few other files.
+    """
+    import tempfile
+
+    paths: set[str] = set()
+    for name in names:
+        while name and name not in paths:
+            paths.add(name)
+            name = name.rpartition("/")[0]
+    rules = re.sub(r"[\\*?\[\]{} ]", r"\\\g<0>", "".join(f"!/{path}\0" for path in paths))
+    # A rule is one line of UTF-8, and loses the white space at its end.
+    rules = re.sub(r"([\ud800-\udfff]|[^\S ])+", "*", rules).replace("\0", "\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, "rules")).write_bytes(f"*\n{rules}".encode())
+        yield ["--no-ignore-vcs", f"--ignore-file={file}"]
+
+
+async def walk(
     folder: Path, env: Mapping[str, str], *, ignored: bool = False, options: Sequence[str] = ()
 ) -> list[str]:
-    """Return the files under `folder`, in no order, as relative paths with forward slashes.
-
-    Hidden files, submodules and nested repositories are included. Links are left out, and so is
-    what git ignores, unless `ignored` is set. Raises `ToolError`, also past the time limit.
-    """
+    """Return the files that no ignore rule matches, or all of them if `ignored` is set."""
     arguments = ["--files", *walk_options(folder, ignored=ignored), *options]
     done = await ripgrep(arguments, folder, env)
     if done.timed_out:

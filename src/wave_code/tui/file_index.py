@@ -51,7 +51,7 @@ async def index_files(root: Path, env: Mapping[str, str]) -> FileIndex:
     """Index the files that git does not ignore, and their folders. Raises `WaveError`."""
     from wave_code.system.ripgrep import list_files
 
-    return await asyncio.to_thread(_with_folders, await list_files(root, env))
+    return await asyncio.to_thread(_with_folders, (await list_files(root, env)).names)
 
 
 def _with_folders(names: list[str]) -> FileIndex:

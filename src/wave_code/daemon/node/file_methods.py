@@ -33,7 +33,7 @@ async def search_files(
 ) -> Json:
     """Return the files and folders that match best, apart from what git ignores."""
     options, root = call.place(workdir)
-    files = await list_files(root, options.env)
+    files = (await list_files(root, options.env)).names
     best = await asyncio.to_thread(_best_matches, files, query, max_results)
     return {
         "files": [

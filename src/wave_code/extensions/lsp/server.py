@@ -66,7 +66,7 @@ class LanguageServer:
         async with self._lock:
             client = await self._running()
             root = self._ctx.workspace.root
-            names = await list_files(root, self._ctx.workspace.env)
+            names = (await list_files(root, self._ctx.workspace.env)).names
             endings = tuple(map(str.lower, self.definition.extension_to_language))
             own = [root / name for name in names if name.lower().endswith(endings)]
             await client.catch_up(own, keep=set(self._pending))

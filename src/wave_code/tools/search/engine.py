@@ -8,7 +8,7 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wave_code.core.tool import Output, ToolContext
@@ -17,7 +17,15 @@ from wave_code.permissions.decide import unreadable
 from wave_code.protocol.errors import ToolError
 from wave_code.protocol.text import one_line, plural
 from wave_code.system.cancellation import cancel
-from wave_code.system.ripgrep import TIME_LIMIT, list_files, ripgrep, walk_options
+from wave_code.system.ripgrep import (
+    TIME_LIMIT,
+    Listing,
+    list_files,
+    only_options,
+    ripgrep,
+    walk,
+    walk_options,
+)
 from wave_code.tools.file_access import shorten
 from wave_code.tools.search.decoded_search import Hits, Matcher, Piece
 from wave_code.tools.search.grep import GrepArgs
@@ -82,10 +90,11 @@ class _Search:
         if self._single:  # a file that is asked for by name has been judged already
             return self._report(await self._match([self._target.name]))
         self._types = await _type_globs(self._args.type, self._folder, self._workspace.env)
-        names, withheld, candidates = await self._walk(ignored=False)
-        if not names and not self._workspace.root.is_relative_to(self._folder):
+        listing, withheld, candidates = await self._walk(ignored=False)
+        if not listing.walked and not self._workspace.root.is_relative_to(self._folder):
             # A folder whose every file is ignored, such as .venv, was asked for by name.
-            names, withheld, candidates = await self._walk(ignored=True)
+            listing, withheld, candidates = await self._walk(ignored=True)
+        names = listing.names
         if " " in self._args.glob:
             glob = await asyncio.to_thread(self._with_spaces_of_names, names)
             self._wanted, self._unwanted = _globs(glob, self._folder, self._workspace)
@@ -111,25 +120,33 @@ class _Search:
             return self._args.glob
         return re.sub(r"(?:\{[^}]*\}|[^,])+", escaped, self._args.glob)
 
-    async def _walk(self, *, ignored: bool) -> tuple[list[str], set[str], list[str]]:
+    async def _walk(self, *, ignored: bool) -> tuple[Listing, set[str], list[str]]:
         """Return all the files, those that may not be read, and those that may match."""
+        folder, env = self._folder, self._workspace.env
         sifting = asyncio.create_task(self._sift(ignored=ignored))
         try:
-            names = await list_files(self._folder, self._workspace.env, ignored=ignored)
-            withheld = await asyncio.to_thread(unreadable, self._policy, self._folder, names)
+            if ignored:
+                listing = Listing(await walk(folder, env, ignored=True))
+            else:
+                listing = await list_files(folder, env)
+            withheld = await asyncio.to_thread(unreadable, self._policy, folder, listing.names)
             candidates = await sifting
         finally:
             await cancel(sifting)
         if candidates is None:
-            return names, withheld, names
+            return listing, withheld, listing.names
+        if listing.tracked:
+            with only_options(listing.tracked) as options:
+                found = await self._sift(ignored=False, options=options)
+            candidates += set(listing.tracked).intersection(found or ())
         # A file may have appeared since the listing.
-        return names, withheld | unreadable(self._policy, self._folder, candidates), candidates
+        return listing, withheld | unreadable(self._policy, folder, candidates), candidates
 
-    async def _sift(self, *, ignored: bool) -> list[str] | None:
+    async def _sift(self, *, ignored: bool, options: Sequence[str] = ()) -> list[str] | None:
         """Return the files that may match, or None if ripgrep does not accept the sieve."""
-        walk = walk_options(self._folder, ignored=ignored)
-        walk += extension_options(self._types or self._wanted)
-        arguments = [*walk, "--files-with-matches", *self._matcher.sieve_options(), "."]
+        arguments = [*walk_options(self._folder, ignored=ignored), *options]
+        arguments += extension_options(self._types or self._wanted)
+        arguments += ["--files-with-matches", *self._matcher.sieve_options(), "."]
         done = await ripgrep(arguments, self._folder, self._workspace.env)
         if done.timed_out:
             self._note_timeout()

@@ -10,7 +10,7 @@ from wave_code.permissions.decide import readable, unreadable
 from wave_code.permissions.policy import Policy
 from wave_code.protocol.errors import ToolError
 from wave_code.protocol.text import plural
-from wave_code.system.ripgrep import list_files
+from wave_code.system.ripgrep import list_files, walk
 from wave_code.tools.search.patterns import extension_options, select
 from wave_code.tools.search.walking import (
     Skipped,
@@ -29,10 +29,11 @@ async def find_files(path: Path, pattern: str, limit: int, ctx: ToolContext) -> 
     folder = real_target(workspace, path)
     if not folder.is_dir():
         raise ToolError(f"{workspace.label(path)} is not a directory.")
-    names = await list_files(folder, workspace.env)
-    if not names and not workspace.root.is_relative_to(folder):
+    listing = await list_files(folder, workspace.env)
+    names = listing.names
+    if not listing.walked and not workspace.root.is_relative_to(folder):
         # A folder whose every file is ignored, such as .venv, was asked for by name.
-        names = await list_files(folder, workspace.env, ignored=True)
+        names = await walk(folder, workspace.env, ignored=True)
     skipped = await asyncio.to_thread(Skipped, folder, names)
     links, beside = skipped.links, [name for name in skipped.ignored if not name.endswith("/")]
     found, withheld = await asyncio.to_thread(_matching, folder, names, links, pattern, ctx.policy)
@@ -45,7 +46,7 @@ async def find_files(path: Path, pattern: str, limit: int, ctx: ToolContext) -> 
         lines.append("No files match.")
     if not (found or withheld):
         options = extension_options([pattern])
-        names = await list_files(folder, workspace.env, ignored=True, options=options)
+        names = await walk(folder, workspace.env, ignored=True, options=options)
         ignored, withheld = await asyncio.to_thread(
             _matching, folder, names, [], pattern, ctx.policy
         )
