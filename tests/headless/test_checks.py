@@ -259,6 +259,19 @@ def test_escalation_starts_afresh_and_keeps_the_failed_try(wave, model, project,
     assert (project / "code.txt").read_text() == "worse\n"
 
 
+def test_a_failed_try_near_an_expanded_id_can_be_applied(wave, model, project, git):
+    (project / ".gitattributes").write_text("x.c ident\n")
+    (project / "x.c").write_text("$Id$\n")
+    git("add", ".")
+    git("commit", "-m", "Add the files")
+    (project / "x.c").unlink()
+    git("checkout", "x.c")
+    model.script(calls("Bash", command="echo tried >> x.c"), says("Cheap."), FIX, says("Strong."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    git("apply", wave.json("Fix it", "--afk", *flags)["escalations"][0]["patch"])
+    assert (project / "x.c").read_text().endswith(" $\ntried\n")
+
+
 @pytest.mark.parametrize(
     ("prepare", "before_commit"),
     [("switch -c feature", ":"), ("switch -c feature", "git switch -c own"), ("switch -d", ":")],

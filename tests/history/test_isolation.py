@@ -19,6 +19,10 @@ CHECK_OUT_AGAIN = "rm app/a other/b .git?*; git checkout -q ."
 FILTERED = "echo '*.dat filter=x' > .gitattributes"
 # As with Git LFS and git-crypt, what is committed differs from what is checked out.
 REVERSING = f"{FILTERED}; git config filter.x.clean rev; git config filter.x.smudge rev"
+SHOUTING = (
+    f"{FILTERED}; git config filter.x.clean 'tr A-Z a-z'; git config filter.x.smudge 'tr a-z A-Z'"
+)
+ENCODED = "echo '*.dat working-tree-encoding=UTF-16LE' > .gitattributes"
 
 
 @pytest.fixture
@@ -80,18 +84,35 @@ async def test_work_that_no_patch_can_hold_is_kept(options, history, project, wo
 @pytest.mark.parametrize(
     ("setup", "work", "fits"),
     [
-        (REVERSING, "echo changed > x.dat", False),
-        (REVERSING, "git rm -q x.dat", False),
-        ("echo '*.dat working-tree-encoding=UTF-16LE' > .gitattributes", "cp x.dat y.dat", False),
+        (REVERSING, "echo changed > x.dat", True),
+        (REVERSING, "git rm -q x.dat", True),
+        (ENCODED, "cp x.dat y.dat; printf 'z\\0' >> x.dat", True),
         (f"{FILTERED}; git config filter.x.clean 'grep -v output'", "echo output >> x.dat", True),
         (FILTERED, "echo changed > x.dat", True),
+        (SHOUTING, "echo CHANGED >> x.dat", True),
+        (SHOUTING, "echo Changed >> x.dat", False),
+        ("true", f"{ENCODED}; printf 'z\\0' > x.dat", False),
+        ("echo '*.dat eol=crlf' > .gitattributes", "sed -i s/b/x/ x.dat", True),
+        ("echo '*.dat text=auto' > .gitattributes", "sed -i 's/$/\\r/' x.dat; git add .", True),
     ],
-    ids=["filtered", "filtered and deleted", "encoded", "only cleaned", "filter not installed"],
+    ids=[
+        "filtered",
+        "filtered and deleted",
+        "encoded",
+        "only cleaned",
+        "filter not installed",
+        "filter keeps the change",
+        "filter loses the change",
+        "newly encoded",
+        "crlf",
+        "line ends changed",
+    ],
 )
 async def test_a_file_that_git_converts_does_not_spoil_the_patch(
     options, history, project, setup, work, fits
 ):
     history.user(f"{setup}; echo abc > x.dat; git add .; git commit -qm x")
+    history.user("rm x.dat; git checkout -q x.dat")
     async with isolated(options, pytest.fail) as place:
         history.user(f"cd {place.path}; echo 2 > app/a; {work}")
         expected, found = history.picture(place.path), await place.collect()
@@ -102,6 +123,41 @@ async def test_a_file_that_git_converts_does_not_spoil_the_patch(
         assert (found.kept, worktrees(project), history.picture(project)) == ("", [], expected)
     else:
         assert found.kept.endswith(".dat.") and worktrees(project) == [place.path]
+
+
+@pytest.mark.parametrize("attributes", ["ident", "ident eol=crlf"])
+async def test_patches_near_an_expanded_id_apply_together(options, history, project, attributes):
+    history.user(
+        f"echo '*.c {attributes}' > .gitattributes; (echo '$Id$'; seq 20) > x.c;"
+        "git add .; git commit -qm x; rm x.c; git checkout -q x.c"
+    )
+    patches = []
+    for work in ("sed -i 2s/1/first/ x.c", "sed -i s/20/last/ x.c; echo '$Id$' > new.c"):
+        async with isolated(options, pytest.fail) as place:
+            history.user(f"cd {place.path}; {work}")
+            patches.append(await place.collect())
+            place.mark_saved()
+    for found in patches:
+        assert found.kept == ""
+        subprocess.run(
+            ["git", "apply"], input=found.patch, cwd=project, env=options.env, check=True
+        )
+    expanded, first, *_, last = (project / "x.c").read_text().splitlines()
+    assert (expanded[:5], first, last) == ("$Id: ", "first", "last")
+    assert (project / "new.c").exists()
+
+
+async def test_a_patch_holds_the_content_and_not_a_pointer(options, history, tmp_path):
+    """Like Git LFS, this filter keeps the content elsewhere, and passes on what is no pointer."""
+    (tmp_path / "clean").write_text(f"f=$(mktemp -p {tmp_path}); cat > $f; echo $f")
+    (tmp_path / "smudge").write_text('read -r f; cat "$f" 2> /dev/null || echo "$f"')
+    for step in ("clean", "smudge"):
+        history.user(f"git config filter.x.{step} 'sh {tmp_path / step}'")
+    history.user(f"{FILTERED}; git add .; git commit -qm x")
+    async with isolated(options, pytest.fail) as place:
+        (place.path / "x.dat").write_text("content\n")
+        assert b"+content\n" in (await place.collect()).patch
+        place.mark_saved()
 
 
 @pytest.mark.parametrize("stash", ["git stash -qu", "git stash -qum later"])

@@ -6,13 +6,14 @@ stays valid after a resume. Call these between turns.
 
 import os
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import Changes, CheckpointSpan, combined
+from wave_code.checkpoints.conversions import convert_changes
 from wave_code.checkpoints.patches import make_patch
 from wave_code.checkpoints.planning import Plan, make_plan
 from wave_code.checkpoints.snapshots import ABSENT, FileSnapshot, label
@@ -23,6 +24,7 @@ from wave_code.protocol.entries import Checkpoint, Entry
 from wave_code.protocol.errors import SessionError
 from wave_code.protocol.events import Notice
 from wave_code.protocol.text import first_few
+from wave_code.system.git import GitError
 
 
 class ChangedFile(Struct, frozen=True):
@@ -84,8 +86,10 @@ async def patch_since(session: Session, point: str) -> bytes:
     """Return the changes as a patch for `git apply` at the top of the project."""
     config = session.config
     pairs = {path: (c.old, c.new) for path, c in (await _changes(session, point)).items()}
-    root = config.project
-    return await make_patch(rewinding.store_of(session), config.command_env, root, pairs)
+    store, env, root = rewinding.store_of(session), config.command_env, config.project
+    with suppress(GitError):  # what cannot be converted is still worth keeping
+        pairs |= await convert_changes(store, env, root, pairs, root)
+    return await make_patch(store, env, root, pairs)
 
 
 async def restore_since(session: Session, point: str) -> list[Path]:

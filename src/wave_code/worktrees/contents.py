@@ -12,21 +12,21 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from wave_code.checkpoints.conversions import convert_changes
 from wave_code.checkpoints.patches import make_patch
 from wave_code.checkpoints.repositories import is_checkout, load_repository, read_repository
 from wave_code.checkpoints.scanner import Scanner
 from wave_code.checkpoints.snapshots import (
     ABSENT,
     LostError,
-    PathState,
     SnapshotStore,
     Tree,
     label,
 )
-from wave_code.checkpoints.trees import EMPTY_TREE, Differences, contents, differences, lines
+from wave_code.checkpoints.trees import EMPTY_TREE, Differences, differences, lines
 from wave_code.protocol.errors import WaveError
 from wave_code.protocol.text import first_few, plural
-from wave_code.system.git import Git, nul_ended
+from wave_code.system.git import Git
 from wave_code.system.paths import common_git_dir, data_dir, git_dir
 from wave_code.worktrees.occupancy import is_shared
 from wave_code.worktrees.origins import DEFAULT_BRANCHES, Worktree, default_base, read_origin
@@ -73,14 +73,23 @@ async def worktree_changes(worktree: Worktree, env: Mapping[str, str]) -> Worktr
         return WorktreeChanges(doubt=str(error))
 
 
-async def worktree_patch(worktree: Worktree, env: Mapping[str, str]) -> WorktreePatch:
-    """Return what changed since the worktree began, committed or not, and in submodules too."""
+async def worktree_patch(
+    worktree: Worktree, env: Mapping[str, str], target: Path | None = None
+) -> WorktreePatch:
+    """Return what changed since the worktree began, committed or not, and in submodules too.
+
+    The patch is for the checkout `target`, or else for the main one.
+    """
     look = await _Look.take(worktree, env)
     if look.start.id == EMPTY_TREE and look.start is not look.origin.tree:
         raise WaveError(f"Wave has no snapshot of how {worktree.path} began, so it gives no patch.")
     unpatched = await look.unpatchable()
     patched = {look.now.absolute(name) for name in look.names - unpatched}
     changes = {path: pair for path, pair in look.changes.items() if path in patched}
+    changes = await convert_changes(
+        look.store, env, worktree.path, changes, target or worktree.main
+    )
+    unpatched |= {name for name in look.names if look.now.absolute(name) not in changes}
     patch = await make_patch(look.store, env, worktree.path, changes)
     lacks = []
     unpatched |= await look.only_staged() | await look.unignored_dependencies()
@@ -157,10 +166,7 @@ class _Look:
         return {name for name in names if not self._is_as_first_seen(name)}
 
     async def unpatchable(self) -> set[bytes]:
-        """Return the changes that belong in no patch: unsaved, ignored or in a new repository.
-
-        Nor does one that `git apply` would refuse, since it would then apply nothing else.
-        """
+        """Return the changes that belong in no patch: unsaved, ignored or in a new repository."""
         found, rest = set[bytes](), set[bytes]()
         for name in self.names:
             pair = self.changes.get(self.now.absolute(name))
@@ -177,30 +183,7 @@ class _Look:
                 if ignored := await git.ignored(names):
                     ignored.difference_update(await git.names("ls-files", "-z"))
                     found |= {_join(checkout, name) for name in ignored}
-                found |= await self._converted(checkout, inside)
         return found
-
-    async def _converted(self, checkout: bytes, names: set[bytes]) -> set[bytes]:
-        """Return the files that `git apply` would convert, so that a patch of their bytes fails."""
-        git, top = self._git(checkout), _join(checkout, b"")
-        asking = ("check-attr", "-z", "--stdin", "working-tree-encoding", "filter")
-        answer = await git(*asking, stdin=nul_ended(name.removeprefix(top) for name in names))
-        fields, found = answer.split(b"\0")[:-1], set()
-        for name, attribute, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-            if value in (b"unspecified", b"unset"):
-                continue
-            old, _ = self.changes[self.now.absolute(top + name)]
-            if attribute != b"filter" or await self._is_altered_by_filter(git, name, old):
-                found.add(top + name)
-        return found
-
-    async def _is_altered_by_filter(self, git: Git, name: bytes, old: PathState) -> bool:
-        if old.kind != "file":
-            return False
-        [batch] = [batch async for batch in await contents(self.store, self._env, [old.blob])]
-        hashing, content = ("hash-object", "--stdin"), batch[old.blob]
-        filtered = await git(*hashing, f"--path={os.fsdecode(name)}", stdin=content)
-        return filtered != await git(*hashing, "--no-filters", stdin=content)
 
     async def only_staged(self) -> set[bytes]:
         """Return the files with a staged change, of which the folder shows no later version."""

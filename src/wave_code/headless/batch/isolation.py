@@ -1,7 +1,7 @@
 """A worktree for one batch item. It is removed only after the item's result is saved."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from wave_code.extensions.registration import load_hooks
 from wave_code.protocol.errors import WaveError
 from wave_code.protocol.hooks import Hooks
 from wave_code.protocol.text import first_few, plural
-from wave_code.system.paths import main_repo_root
+from wave_code.system.paths import main_repo_root, repo_root
 from wave_code.tools.worktree import ExitWorktree
 from wave_code.worktrees import lifecycle
 from wave_code.worktrees.building import FOLDER, clear_abandoned
@@ -36,16 +36,17 @@ class ItemWork(Struct, frozen=True):
 class Isolation:
     """One item's worktree. Open its session with `options`."""
 
-    def __init__(self, worktree: Worktree, options: Options, env: Mapping[str, str]) -> None:
+    def __init__(self, worktree: Worktree, options: Options, config: Config) -> None:
         self.path, self.options = worktree.path, options
         self.warnings = (worktree.warning,) if worktree.warning else ()
         self.work: ItemWork | None = None
         self.saved = False
-        self._worktree, self._env = worktree, env
+        self._worktree, self._config = worktree, config
 
     async def collect(self) -> ItemWork:
         """Return the item's work. Call it after the session has closed."""
-        found = await worktree_patch(self._worktree, self._env)
+        config = self._config
+        found = await worktree_patch(self._worktree, config.command_env, repo_root(config.root))
         kept = f"Kept {self.path}: a patch cannot hold {found.lacks}." if found.lacks else ""
         self.work = ItemWork(found.patch, kept)
         return self.work
@@ -69,7 +70,7 @@ async def isolated(options: Options, say: Callable[[str], None]) -> AsyncIterato
             cwd=str(lifecycle.starting_folder(worktree, root)),
             disallowed_tools=(*options.disallowed_tools, ExitWorktree.name),
         )
-        isolation = Isolation(worktree, inside, config.command_env)
+        isolation = Isolation(worktree, inside, config)
         try:
             yield isolation
         finally:
