@@ -106,6 +106,35 @@ def test_a_session_at_the_top_of_a_worktree_continues_from_a_subfolder(wave, mod
     assert wave("-p", "go", "-c", "-w", "x", cwd=api).returncode == 0
 
 
+@pytest.mark.parametrize("how", ["flag", "tool"])
+@pytest.mark.parametrize(
+    ("folder", "flags"),
+    [("", []), ("web", []), ("", ["-w", "x"]), ("web", ["-w", "x"]), (".wave/worktrees/x", [])],
+)
+def test_a_session_from_a_subfolder_continues_from_anywhere(wave, model, api, how, folder, flags):
+    (api.parent / "web").mkdir()
+    if how == "tool":
+        model.script(calls("EnterWorktree", name="x"))
+    model.script(calls("Bash", command="echo x > a"), says("Done."))
+    wave("-p", "first", "--afk", *(["-w", "x"] if how == "flag" else []), cwd=api)
+    model.script(calls("Bash", command="pwd"), says("Done."))
+    assert wave("-p", "go", "-c", *flags, cwd=api.parent / folder).returncode == 0
+    assert "first" in model.requests[-1].text
+    assert model.requests[-1].last.endswith("worktrees/x/api")
+
+
+def test_a_worktrees_session_is_the_latest_only_for_the_folders_above_it(wave, model, api):
+    (web := api.parent / "web").mkdir()
+    model.script(says("Hi."), says("Hi."), calls("Bash", command="echo x > a"), says("Done."))
+    wave.json("top")
+    beside = wave.json("web", cwd=web)["session_id"]
+    inside = wave.json("api", "--afk", "-w", "x", cwd=api)["session_id"]
+    model.script(says("Hi."), says("Hi."), says("Hi."))
+    assert wave.json("go", "-c", cwd=web)["session_id"] == beside
+    assert wave.json("go", "-c")["session_id"] == inside
+    assert "no session" in wave("-p", "go", "-c", "-w", "other").stderr
+
+
 def test_a_session_whose_subfolder_is_gone_stays_in_its_worktree(wave, model, api):
     model.script(calls("Bash", command="echo x > ../a; rmdir ../api"))
     wave("-p", "go", "--afk", "-w", "x", cwd=api)

@@ -216,8 +216,6 @@ def _open_log(config: Config) -> SessionLog:
             raise SessionError(f"Session not found: {options.resume}. `wave -r` lists them.")
     elif options.latest:
         path = latest_session(data, root)
-        if path is None and options.worktree is not None:  # earlier releases started at the top
-            path = latest_session(data, config.project)
         if path is None:
             raise SessionError(f"There is no session to continue in {root}.")
     else:

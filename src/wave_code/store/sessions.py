@@ -24,6 +24,8 @@ from wave_code.system.paths import (
 _ID = r"\w[\w.-]{0,127}"
 WORKFLOW = "workflow-"  # starts the id of a session that only holds a `wave workflow run`
 
+_DatedLog = tuple[int, Path]  # when it was last written, in nanoseconds, and its path
+
 
 def logs_in(folder: Path) -> Iterator[os.DirEntry[str]]:
     try:
@@ -70,31 +72,80 @@ def complete_id(data: Path, prefix: str, others: Iterable[str] = ()) -> str:
 
 
 def latest_session(data: Path, root: Path) -> Path | None:
-    """Find the latest session of this folder, or of one of the worktrees that Wave made from it."""
-    files = (
-        file
-        for folder in (root, *_in_worktrees(root))
-        for file in logs_in(project_dir(data, folder))
-    )
-    ours = (file for file in files if not file.name.startswith(WORKFLOW))
-    if newest := max(ours, key=lambda file: file.stat().st_mtime_ns, default=None):
-        return Path(newest.path)
+    """Find the latest session of this folder, or of a worktree that Wave made.
+
+    A worktree's session that works beside or above this folder counts only if there is no other.
+    """
+    own = _newest(project_dir(data, root))
+    near = [own] if own else []
+    far: list[_DatedLog] = []
+    if worktrees := _worktrees_for(root):
+        for log, is_near in _worktree_logs(data, root, worktrees, own[0] if own else 0):
+            (near if is_near else far).append(log)
+    if near:
+        return max(near)[1]
     from wave_code.store.catalog import list_sessions
 
-    others = (s for s in list_sessions(data, root) if not s.id.startswith(WORKFLOW))
-    return next((Path(summary.path) for summary in others), None)
+    others = (Path(s.path) for s in list_sessions(data, root) if not s.id.startswith(WORKFLOW))
+    return next(others, None) or (max(far)[1] if far else None)
 
 
-def _in_worktrees(folder: Path) -> Iterator[Path]:
-    """Yield the folders where a session that started with `-w` in `folder` may be stored."""
-    main = main_repo_root(folder)
-    if main is None or main != repo_root(folder) or not (git := common_git_dir(folder)):
-        return
+def _newest(folder: Path) -> _DatedLog | None:
+    logs = (file for file in logs_in(folder) if not file.name.startswith(WORKFLOW))
+    if newest := max(logs, key=lambda file: file.stat().st_mtime_ns, default=None):
+        return newest.stat().st_mtime_ns, Path(newest.path)
+    return None
+
+
+def _worktrees_for(folder: Path) -> list[Path]:
+    """Return the worktree of Wave's that holds `folder`, or all of them from the main checkout."""
+    top, main = repo_root(folder), main_repo_root(folder)
+    if main is None or not (git := common_git_dir(folder)):
+        return []
+    found = []
     for link in (git / "worktrees").glob("*/gitdir"):
         with suppress(OSError):
             worktree = Path(os.fsdecode(link.read_bytes()).strip()).parent
-            if worktree.is_relative_to(main / ".wave") and worktree.is_dir():
-                yield from {worktree, worktree / folder.relative_to(main)}
+            is_waves = worktree.is_relative_to(main / ".wave") and worktree.is_dir()
+            if is_waves and top in (main, worktree):
+                found.append(worktree)
+    return found
+
+
+def _worktree_logs(
+    data: Path, root: Path, worktrees: list[Path], since: int
+) -> Iterator[tuple[_DatedLog, bool]]:
+    """Yield the logs of these worktrees that are newer than `since`, and whether each is near.
+
+    It is near if it works at the worktree's top, or in or below the worktree's copy of `root`.
+    """
+    from wave_code.store.catalog import list_sessions
+
+    main, subfolder = main_repo_root(root) or root, root.relative_to(repo_root(root) or root)
+    for stored in (data / "projects").glob("*/"):
+        began = _workdir_of(stored)
+        if not began or not began.is_relative_to(main):
+            continue
+        if not (newest := _newest(stored)) or newest[0] <= since:
+            continue
+        logs = [(began, newest)]
+        if not began.is_relative_to(main / ".wave"):  # it may have entered a worktree later
+            summaries = (s for s in list_sessions(data, began) if not s.id.startswith(WORKFLOW))
+            logs = [(Path(s.workdir), (int(s.modified * 1e9), Path(s.path))) for s in summaries]
+        for workdir, log in logs:
+            for worktree in filter(workdir.is_relative_to, worktrees):
+                yield log, workdir == worktree or workdir.is_relative_to(worktree / subfolder)
+
+
+def _workdir_of(stored: Path) -> Path | None:
+    """Return the folder whose sessions are stored here. The name is too short to tell."""
+    with suppress(OSError):
+        for log in islice(logs_in(stored), 5):  # a log may be damaged, or not ours
+            with open(log.path, "rb") as file:
+                header = parse_entry(next(stored_lines(file), b""))
+            if isinstance(header, Header):
+                return Path(header.workdir)
+    return None
 
 
 def reopen(data: Path, root: Path, path: Path) -> SessionLog:
