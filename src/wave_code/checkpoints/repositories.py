@@ -182,10 +182,14 @@ async def _save_blobs(store: SnapshotStore, git: Git, objects: Path, blobs: set[
     """Put blobs in the store. Git is run only for those that cannot be linked, as in a pack."""
 
     def link(blob: str) -> bool:
-        target = private_dir(store.path / "objects" / blob[:2]) / blob[2:]
-        with suppress(OSError):
-            os.link(objects / blob[:2] / blob[2:], target)
-        return target.exists()
+        name = f"{blob[:2]}/{blob[2:]}"
+        if not os.path.exists(target := f"{store.path}/objects/{name}"):
+            try:
+                private_dir(Path(target).parent)
+                os.link(f"{objects}/{name}", target)
+            except OSError:
+                return False
+        return True
 
     unlinked = await asyncio.to_thread(lambda: {blob for blob in blobs if not link(blob)})
     lacking = unlinked - (await blob_sizes(git, unlinked)).keys()
