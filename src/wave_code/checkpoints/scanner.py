@@ -154,7 +154,6 @@ class Scanner:
         Also return the time up to which every change is found.
         """
         reader = seeding.with_their_objects(git, self._root)
-        listing = await reader("ls-files", "-svz")
 
         async def ask_git() -> tuple[list[bytes], set[bytes]]:
             # On one core, because Wave's own work needs another.
@@ -164,18 +163,20 @@ class Scanner:
             return stale, others
 
         git_is_ahead = not self._is_due.is_set()
-        async with beside(ask_git()) as asking:
-            await self._is_due.wait()
-            started = time.time_ns()
+        async with beside(ask_git()) as asking, beside(self._when_due()) as due:
             doubted = await seeding.untrusted_entries(
-                git, self._user_git, findings, listing, written, stocked
+                git, self._user_git, findings, written, stocked, due
             )
             stale, others = await asking
         # A file's own time does not show that it, or its folder, was put there since git looked.
         if git_is_ahead and not all(findings.folder_times.values()):
             stale, others = await ask_git()
         others.update(await asyncio.to_thread(findings.revisit, doubted.union(stale)))
-        return others, started
+        return others, due.result()
+
+    async def _when_due(self) -> int:
+        await self._is_due.wait()
+        return time.time_ns()
 
     async def _stock_store(self, git: Git) -> Repositories:
         """Put the objects of the folder's own repository in the store."""
