@@ -259,6 +259,15 @@ def test_escalation_starts_afresh_and_keeps_the_failed_try(wave, model, project,
     assert (project / "code.txt").read_text() == "worse\n"
 
 
+def test_escalation_names_what_it_brings_back_in_git(wave, model, git):
+    git("branch", "mine")
+    model.script(calls("Bash", command="git branch -D mine"), says("Cheap."), FIX, says("Strong."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    done = wave("-p", "Fix it", "--dangerously-skip-permissions", *flags)
+    assert "Brought back in git: the branch mine at" in done.stderr
+    assert "mine" in git("branch")
+
+
 def test_a_failed_try_near_an_expanded_id_can_be_applied(wave, model, project, git):
     (project / ".gitattributes").write_text("x.c ident\n")
     (project / "x.c").write_text("$Id$\n")

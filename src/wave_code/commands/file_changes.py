@@ -96,6 +96,8 @@ async def restore_since(session: Session, point: str) -> list[Path]:
     """Take back the changes as `/rewind N files` does, and return the files that were left."""
     planned = await rewinding.plan_rewind(session, await spans_since(session, point))
     await rewinding.apply(session, planned, FileSnapshot())
+    if additions := [phrase for repair in planned.repairs for phrase in repair.additions]:
+        session.publish(Notice(f"Brought back in git: {first_few(additions, 10)}."))
     left = planned.files.left
     return [Path(os.fsdecode(path)) for path in left if left[path] != "dependency"]
 
