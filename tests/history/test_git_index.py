@@ -181,3 +181,53 @@ def test_undoing_a_rewind_takes_the_patterns_along(wave, model, history, git):
 
     wave("-c", "-p", "/rewind undo")
     assert (git("sparse-checkout", "list"), git("status", "--porcelain")) == ("far", "MM a")
+
+
+@pytest.mark.parametrize(("staged", "committed"), [("new", "new/in"), ("new/in", "new")])
+async def test_a_staged_file_does_not_push_out_a_committed_one(history, git, staged, committed):
+    add = "mkdir -p $(dirname {0}); echo {1} > {0}; git add {0}".format
+    history.user(add(staged, "staged"))
+    await history.turn("git reset -q --hard")
+    history.user(f"{add(committed, 'mine')}; git commit -qm mine")
+    await history.rewind()
+    assert (git("status", "--porcelain"), rescued(git, staged)) == ("", ["staged"])
+
+
+@pytest.mark.parametrize(("name", "key"), [("it's", "clean"), ("x=y", "process")])
+@pytest.mark.parametrize(
+    "command", ["git add a", "git reset -q --hard", "git sparse-checkout set app"]
+)
+async def test_a_rewind_runs_no_filter(history, git, tmp_path, command, name, key):
+    (history.root / ".gitattributes").write_text(f"* filter={name}\n")
+    history.user(f"touch -t 203701010000 b; git add b; {STAGE}")  # git reads what is this new
+    await history.turn(command)
+    git("config", f"filter.{name}.{key}", f"touch {tmp_path}/ran; false")
+    git("config", f"filter.{name}.required", "true")
+    history.user("touch -t 202001010000 a")
+    await history.rewind()
+    assert not (tmp_path / "ran").exists()
+    assert git("show", ":a") == "staged"
+
+
+async def test_a_staged_file_outside_the_patterns_does_not_seem_deleted(history, git, index):
+    history.user("echo 2 > far/new; git add far; git sparse-checkout set app")
+    before = index()
+    await history.turn("git sparse-checkout disable")
+    await history.rewind()
+    assert index() == before
+
+
+async def test_patterns_that_are_not_in_force_leave_the_users_marks(history, git, index):
+    history.user("git update-index --skip-worktree a; echo private > a")
+    before = index()
+    await history.turn("echo /app/ > .git/info/sparse-checkout")
+    await history.rewind()
+    assert index() == before
+
+
+async def test_patterns_are_not_written_through_a_link(history, git):
+    history.user("git sparse-checkout set --no-cone /app/; echo /far/ > profile")
+    await history.turn("ln -sf ../../profile .git/info/sparse-checkout")
+    await history.rewind()
+    assert (history.root / "profile").read_text() == "/far/\n"
+    assert git("sparse-checkout", "list") == "/app/"

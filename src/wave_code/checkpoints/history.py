@@ -124,8 +124,9 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
     checkout, old = repair.checkout, repair.recreate
     if not repair.additions:
         return
-    git = Git.for_user(checkout, env)
+    git = Git.for_user(checkout, env).offline()
     is_new = old is not None and await _recreate(checkout, old, git)
+    git = await git.without_filters()
     common = common_git_dir(checkout) or checkout
     present = await read_repository(checkout, env)
     wanted = {*repair.refs.values(), *repair.stashes}

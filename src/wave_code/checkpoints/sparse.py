@@ -15,7 +15,8 @@ from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, nul_ended
 from wave_code.system.paths import git_dir
 
-_SETTINGS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse")
+_IN_FORCE = "core.sparsecheckout"
+_SETTINGS = (_IN_FORCE, "core.sparsecheckoutcone", "index.sparse")
 
 
 class Sparseness(Struct, frozen=True):
@@ -56,17 +57,19 @@ async def plan_sparseness(
 async def set_sparseness(git: Git, present: Sparseness, wanted: Sparseness) -> None:
     """Change the patterns and their settings. No file of the checkout is touched."""
     file = (git_dir(git.cwd) or git.cwd) / "info" / "sparse-checkout"
-    if wanted.patterns:
-        file.parent.mkdir(exist_ok=True)
-        write_atomically(file, wanted.patterns)
-    else:
-        file.unlink(missing_ok=True)
+    if not (file.is_file() and file.read_bytes() == wanted.patterns):
+        if file.is_symlink() or not wanted.patterns:  # a link may lead to a file of the user's
+            file.unlink(missing_ok=True)
+        if wanted.patterns:
+            file.parent.mkdir(exist_ok=True)
+            write_atomically(file, wanted.patterns)
     if changed := present.settings ^ wanted.settings:
         is_own = await git.line("config", "--type=bool", "extensions.worktreeConfig", codes=(0, 1))
         for name in changed:
             scope = "--worktree" if is_own == "true" else "--local"
             await git("config", scope, name, "true" if name in wanted.settings else "false")
-    await mark_skipped_files(git)
+    if _IN_FORCE in present.settings | wanted.settings:  # otherwise every mark is the user's own
+        await mark_skipped_files(git)
 
 
 async def mark_skipped_files(git: Git) -> None:
@@ -74,17 +77,28 @@ async def mark_skipped_files(git: Git) -> None:
 
     `git sparse-checkout reapply` would also delete files, even ignored ones.
     """
-    git = git.offline()
-    with tempfile.TemporaryDirectory() as scratch:
-        # Git applies the patterns to each entry that a reset adds.
-        fresh = git.using(GIT_INDEX_FILE=Path(scratch, "index"))
-        await fresh("-c", "core.splitIndex=false", "reset", "--quiet", "--", ".")
-        wanted, _ = await _skipped_and_others(fresh)
     skipped, others = await _skipped_and_others(git)
+    wanted = await _left_out(git, skipped | others)
     updates = {"--skip-worktree": wanted & others, "--no-skip-worktree": skipped - wanted}
     for option, names in updates.items():
         if names:
             await git("update-index", option, "-z", "--stdin", stdin=nul_ended(names))
+
+
+async def _left_out(git: Git, names: set[bytes]) -> set[bytes]:
+    """Return those of the files that the patterns leave out."""
+    with tempfile.TemporaryDirectory() as scratch:
+        index = Path(scratch, "index")
+        fresh = git.using(GIT_INDEX_FILE=index, GIT_OBJECT_DIRECTORY=scratch)
+        plain = ("-c", "core.splitIndex=false", "-c", "index.sparse=false")
+        empty = (await fresh("hash-object", "-w", "--stdin", stdin=b"")).strip()
+        rows = nul_ended(b"100644 %s\t%s" % (empty, name) for name in names)
+        await fresh(*plain, "update-index", "-z", "--index-info", stdin=rows)
+        tree = await fresh.line(*plain, "write-tree")
+        index.unlink(missing_ok=True)
+        # Git applies the patterns to each entry that a reset adds.
+        await fresh(*plain, "reset", "--quiet", tree, "--", ".")
+        return (await _skipped_and_others(fresh))[0]
 
 
 async def _skipped_and_others(git: Git) -> tuple[set[bytes], set[bytes]]:

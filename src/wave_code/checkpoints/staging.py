@@ -125,7 +125,7 @@ async def _not_committed_since(git: Git, then: str, now: str, entries: Entries) 
         changed = set(await git.names("diff-tree", "-r", "--name-only", "-z", then, now))
     except GitError:  # a partial clone lacks a tree
         return {}
-    return {name: entry for name, entry in entries.items() if name not in changed}
+    return _apart_from(changed, entries)
 
 
 async def _replacing_nothing(git: Git, entries: Entries, now: Repository) -> Entries:
@@ -133,17 +133,23 @@ async def _replacing_nothing(git: Git, entries: Entries, now: Repository) -> Ent
     kept = {name for name in now.staged if name not in entries or name not in now.staged_modes}
     if not entries.keys().isdisjoint(now.staged):
         kept.update(now.staged.keys() & await _differing_from_index(git))
-    folders = {folder for name in kept for folder in _with_folders(name)}
+    return _apart_from(kept, entries)
+
+
+def _apart_from(files: set[bytes], entries: Entries) -> Entries:
+    """Leave out the entries that would replace one of these files, or a folder above it."""
+    folders = {folder for name in files for folder in _with_folders(name)}
     return {
         name: entry
         for name, entry in entries.items()
-        if name not in folders and kept.isdisjoint(_with_folders(name))
+        if name not in folders and files.isdisjoint(_with_folders(name))
     }
 
 
 async def _differing_from_index(git: Git) -> set[bytes]:
     # `git diff` would write the index, and `diff-files` lists a file that was only touched.
     form = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules")
+    git = await git.without_filters()
     return {row[3:] for row in await git.names("status", *form) if row[1:2] != b" "}
 
 

@@ -60,6 +60,16 @@ class Git(Struct, frozen=True):
         """Return a git that fetches nothing. A partial clone can name a program to fetch with."""
         return self.using(GIT_NO_LAZY_FETCH="1", GIT_ALLOW_PROTOCOL="none")
 
+    async def without_filters(self) -> "Git":
+        """Return a git that runs no filter. Even writing the index can run one."""
+        asking = ("config", "-z", "--name-only", "--get-regexp", r"^filter\.")
+        settings = self.env.get("GIT_CONFIG_PARAMETERS", "").strip()
+        for key in os.fsdecode(await self(*asking, codes=(0, 1))).split("\0")[:-1]:
+            quoted = key.replace("'", r"'\''")
+            # Git before 2.31 knows only the second form.
+            settings += f" '{quoted}'=''" if "=" in key else f" '{quoted}='"
+        return self.using(GIT_CONFIG_PARAMETERS=settings.strip())
+
     def borrowing(self, objects: Path) -> "Git":
         """Return a git that can also read the objects in this folder."""
         # Quoted, because a path may hold the separator.
