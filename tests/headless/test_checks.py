@@ -281,6 +281,19 @@ def test_a_failed_try_near_an_expanded_id_can_be_applied(wave, model, project, g
     assert (project / "x.c").read_text().endswith(" $\ntried\n")
 
 
+@pytest.mark.parametrize("trusted", [False, True])
+def test_keeping_a_failed_try_runs_only_a_trusted_filter(wave, model, project, git, trusted):
+    (project / ".gitattributes").write_text("x.dat filter=x\n")
+    git("config", "filter.x.smudge", "touch ../ran; cat")
+    if trusted:
+        assert wave("trust").returncode == 0
+    model.script(calls("Bash", command="echo tried > x.dat"), says("Cheap."), FIX, says("Strong."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    [failed] = wave.json("Fix it", "--afk", *flags)["escalations"]
+    assert "+tried" in Path(failed["patch"]).read_text()
+    assert (project.parent / "ran").exists() == trusted
+
+
 @pytest.mark.parametrize(
     ("prepare", "before_commit"),
     [("switch -c feature", ":"), ("switch -c feature", "git switch -c own"), ("switch -d", ":")],

@@ -147,6 +147,23 @@ async def test_patches_near_an_expanded_id_apply_together(options, history, proj
     assert (project / "new.c").exists()
 
 
+@pytest.mark.parametrize(
+    ("setup", "work"),
+    [
+        (f"{FILTERED}; git config filter.x.clean 'grep -v output'", "sed -i /output/d x.dat"),
+        ("echo '*.dat ident' > .gitattributes", "sed -i 's/Id[^$]*/Id: 1.2 /' x.dat"),
+    ],
+    ids=["filter", "ident"],
+)
+async def test_a_change_that_a_conversion_hides_is_kept(options, history, setup, work):
+    history.user(f"printf '$Id$\\noutput\\n' > x.dat; git add .; {setup}; git add .gitattributes")
+    history.user("git commit -qm x")
+    async with isolated(options, pytest.fail) as place:
+        history.user(f"cd {place.path}; {work}")
+        assert (await place.collect()).kept.endswith("x.dat.")
+        place.mark_saved()
+
+
 async def test_a_patch_holds_the_content_and_not_a_pointer(options, history, tmp_path):
     """Like Git LFS, this filter keeps the content elsewhere, and passes on what is no pointer."""
     (tmp_path / "clean").write_text(f"f=$(mktemp -p {tmp_path}); cat > $f; echo $f")

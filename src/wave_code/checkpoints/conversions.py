@@ -31,7 +31,8 @@ async def convert_changes(
 ) -> Differences:
     """Return changes made in `root`, in the form that applies in the checkout `target`.
 
-    It leaves out those from which `git apply` would not make the same file.
+    It leaves out those from which `git apply` would not make the same file. It runs the
+    filters that `target` configures.
     """
     if repo_root(target) != target or not (common := common_git_dir(target)):
         return changes
@@ -55,8 +56,9 @@ async def convert_changes(
             # If the patch changes the attributes too, it is not certain which of them git uses.
             if not _differ(here.get(name, {}), file.attributes):
                 with suppress(GitError):  # a filter failed
-                    if (after := await file.to_write(new)) is not None:
-                        converted[paths[name]] = await file.as_read(old), after
+                    before, after = await file.as_read(old), await file.to_write(new)
+                    if after is not None and not after.matches(before):
+                        converted[paths[name]] = before, after
     return converted
 
 

@@ -13,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import Changes, CheckpointSpan, combined
-from wave_code.checkpoints.conversions import convert_changes
 from wave_code.checkpoints.patches import make_patch
 from wave_code.checkpoints.planning import Plan, make_plan
 from wave_code.checkpoints.snapshots import ABSENT, FileSnapshot, label
@@ -84,11 +83,15 @@ async def earlier_contents(
 
 async def patch_since(session: Session, point: str) -> bytes:
     """Return the changes as a patch for `git apply` at the top of the project."""
+    from wave_code.checkpoints.conversions import convert_changes
+    from wave_code.permissions.shell.git_commands import untrusted_program
+
     config = session.config
     pairs = {path: (c.old, c.new) for path, c in (await _changes(session, point)).items()}
     store, env, root = rewinding.store_of(session), config.command_env, config.project
-    with suppress(GitError):  # what cannot be converted is still worth keeping
-        pairs |= await convert_changes(store, env, root, pairs, root)
+    if not untrusted_program(session.policy, str(root)):
+        with suppress(GitError):  # what cannot be converted is still worth keeping
+            pairs |= await convert_changes(store, env, root, pairs, root)
     return await make_patch(store, env, root, pairs)
 
 
