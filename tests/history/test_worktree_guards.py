@@ -135,6 +135,22 @@ def test_a_worktrees_session_is_the_latest_only_for_the_folders_above_it(wave, m
     assert "no session" in wave("-p", "go", "-c", "-w", "other").stderr
 
 
+def test_a_session_that_removed_its_worktree_continues_where_it_went(wave, model, git):
+    model.script(says("Hi."), calls("ExitWorktree", action="remove"), says("Done."), says("Hi."))
+    wave.json("older")
+    left = wave.json("first", "--afk", "-w", "x")["session_id"]
+    assert wave.json("go", "-c")["session_id"] == left
+
+
+def test_a_repository_inside_a_worktree_keeps_its_sessions(wave, model, project, git):
+    git("worktree", "add", ".wave/worktrees/x")
+    git("init", str(inner := project / ".wave/worktrees/x/inner"))
+    model.script(says("Hi."), says("Hi."), says("Hi."))
+    own = wave.json("top")["session_id"]
+    wave.json("inner", cwd=inner)
+    assert wave.json("go", "-c")["session_id"] == own
+
+
 def test_a_session_whose_subfolder_is_gone_stays_in_its_worktree(wave, model, api):
     model.script(calls("Bash", command="echo x > ../a; rmdir ../api"))
     wave("-p", "go", "--afk", "-w", "x", cwd=api)

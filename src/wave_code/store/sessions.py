@@ -13,7 +13,6 @@ from wave_code.protocol.lines import stored_lines
 from wave_code.protocol.text import first_few, well_formed
 from wave_code.store.log import SessionLog, new_header, parse_entry
 from wave_code.system.paths import (
-    common_git_dir,
     main_checkout,
     main_repo_root,
     private_dir,
@@ -79,8 +78,8 @@ def latest_session(data: Path, root: Path) -> Path | None:
     own = _newest(project_dir(data, root))
     near = [own] if own else []
     far: list[_DatedLog] = []
-    if worktrees := _worktrees_for(root):
-        for log, is_near in _worktree_logs(data, root, worktrees, own[0] if own else 0):
+    if (main := main_repo_root(root)) and (main / ".wave" / "worktrees").is_dir():
+        for log, is_near in _worktree_logs(data, root, main, own[0] if own else 0):
             (near if is_near else far).append(log)
     if near:
         return max(near)[1]
@@ -97,44 +96,38 @@ def _newest(folder: Path) -> _DatedLog | None:
     return None
 
 
-def _worktrees_for(folder: Path) -> list[Path]:
-    """Return the worktree of Wave's that holds `folder`, or all of them from the main checkout."""
-    top, main = repo_root(folder), main_repo_root(folder)
-    if main is None or not (git := common_git_dir(folder)):
-        return []
-    found = []
-    for link in (git / "worktrees").glob("*/gitdir"):
-        with suppress(OSError):
-            worktree = Path(os.fsdecode(link.read_bytes()).strip()).parent
-            is_waves = worktree.is_relative_to(main / ".wave") and worktree.is_dir()
-            if is_waves and top in (main, worktree):
-                found.append(worktree)
-    return found
-
-
 def _worktree_logs(
-    data: Path, root: Path, worktrees: list[Path], since: int
+    data: Path, root: Path, main: Path, since: int
 ) -> Iterator[tuple[_DatedLog, bool]]:
-    """Yield the logs of these worktrees that are newer than `since`, and whether each is near.
+    """Yield the logs that count besides those stored for `root`, and whether each is near.
 
-    It is near if it works at the worktree's top, or in or below the worktree's copy of `root`.
+    Near is in `root`, at a worktree's top, or in or below a worktree's copy of `root`. Folders with
+    no log newer than `since` are skipped.
     """
     from wave_code.store.catalog import list_sessions
 
-    main, subfolder = main_repo_root(root) or root, root.relative_to(repo_root(root) or root)
+    top = repo_root(root) or root
     for stored in (data / "projects").glob("*/"):
         began = _workdir_of(stored)
         if not began or not began.is_relative_to(main):
             continue
         if not (newest := _newest(stored)) or newest[0] <= since:
             continue
-        logs = [(began, newest)]
-        if not began.is_relative_to(main / ".wave"):  # it may have entered a worktree later
-            summaries = (s for s in list_sessions(data, began) if not s.id.startswith(WORKFLOW))
-            logs = [(Path(s.workdir), (int(s.modified * 1e9), Path(s.path))) for s in summaries]
-        for workdir, log in logs:
-            for worktree in filter(workdir.is_relative_to, worktrees):
-                yield log, workdir == worktree or workdir.is_relative_to(worktree / subfolder)
+        # A session may have entered or left a worktree since it began.
+        for summary in list_sessions(data, began):
+            if summary.id.startswith(WORKFLOW):
+                continue
+            workdir, log = Path(summary.workdir), (int(summary.modified * 1e9), Path(summary.path))
+            worktree = repo_root(workdir)
+            if workdir == root:
+                yield log, True
+            elif worktree and top in (main, worktree) and _is_waves_worktree(worktree, main):
+                copy = worktree / root.relative_to(top)
+                yield log, workdir == worktree or workdir.is_relative_to(copy)
+
+
+def _is_waves_worktree(checkout: Path, main: Path) -> bool:
+    return checkout.is_relative_to(main / ".wave") and main_checkout(checkout) == main
 
 
 def _workdir_of(stored: Path) -> Path | None:
