@@ -3,6 +3,7 @@ import errno
 import os
 import shutil
 import stat
+import threading
 import time
 import zlib
 from unittest.mock import Mock
@@ -562,6 +563,27 @@ async def test_a_scan_that_ended_ahead_of_a_command_does_not_serve_it(history, g
     await history.turn("echo agent > agent.txt")
     await history.rewind()
     assert [path.name for path in history.root.glob("*.txt")] == ["mine.txt"]
+
+
+async def test_a_scan_that_is_stopped_as_it_ends_leaves_a_whole_cache(history, git, monkeypatch):
+    history.user("echo one > a.txt")
+    loop, check_in = asyncio.get_running_loop(), scanner.Scanner._check_in
+    arrived, go_on, intact = asyncio.Event(), threading.Event(), loop.create_future()
+
+    def slowly(self, scratch, state):
+        loop.call_soon_threadsafe(arrived.set)
+        go_on.wait()
+        loop.call_soon_threadsafe(intact.set_result, (scratch / "index").exists())
+        check_in(self, scratch, state)
+
+    monkeypatch.setattr(scanner.Scanner, "_check_in", slowly)
+    preparing = asyncio.create_task(history.checkpoints.prepare(patience=0))
+    await arrived.wait()
+    preparing.cancel()
+    await asyncio.wait([preparing], timeout=0.1)
+    go_on.set()
+    await asyncio.wait([preparing])
+    assert await intact
 
 
 async def test_an_edit_does_not_wait_for_a_scan_that_began_ahead(history, git):

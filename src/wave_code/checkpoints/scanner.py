@@ -20,7 +20,7 @@ from wave_code.checkpoints.repositories import fingerprint, is_checkout, save_re
 from wave_code.checkpoints.scan_cache import ScanCache, scratch_folder
 from wave_code.checkpoints.snapshots import SnapshotStore, Tree, relative_name
 from wave_code.checkpoints.trees import blob_sizes
-from wave_code.system.cancellation import beside
+from wave_code.system.cancellation import beside, finish_in_thread
 from wave_code.system.files import read_regular
 from wave_code.system.git import Git, GitError, GitMissingError, nul_ended
 from wave_code.system.paths import common_git_dir, home_dir, repo_root
@@ -143,7 +143,7 @@ class Scanner:
                 tree_id = await _write(git, findings, index)
             state = findings.state(tree_id, repositories)
             if state != last or findings.saved:
-                await asyncio.to_thread(self._check_in, scratch, state)
+                await finish_in_thread(lambda: self._check_in(scratch, state))
             return Scan(state.tree, findings.folders, started)
 
     async def _compare_with_seed(

@@ -1,7 +1,7 @@
 """Cancelling asyncio tasks without leaving their clean-up unfinished."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -21,6 +21,18 @@ async def cancel(*tasks: asyncio.Future[Any]) -> None:
             interrupted = True
     if interrupted:
         raise asyncio.CancelledError
+
+
+async def finish_in_thread(work: Callable[[], object]) -> None:
+    """Run work on a thread, and wait for its end even when cancelled.
+
+    A thread cannot be cancelled, and its folder must not be removed under it.
+    """
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        await asyncio.shield(running)
+    finally:
+        await asyncio.gather(running, return_exceptions=True)
 
 
 @asynccontextmanager

@@ -1,6 +1,5 @@
 """Installing and removing plugins. A failure at any point leaves what was there working."""
 
-import asyncio
 import os
 import re
 from collections.abc import AsyncIterator
@@ -33,6 +32,7 @@ from wave_code.extensions.plugins.registry import (
     read_registry,
 )
 from wave_code.extensions.plugins.sources import Folder, fetch, parse_source
+from wave_code.system.cancellation import finish_in_thread
 
 _PARTS = ("skills", "commands", "agents", "hooks", "workflows", "mcpServers", "lspServers")
 
@@ -76,7 +76,7 @@ async def stage(market: Market, name: str) -> AsyncIterator[Staged]:
     with staging(config.data) as scratch:
         source, boundary = await _locate(catalog, entry, plugin_id, scratch / "clone", config)
         copy = Copy(source, boundary, scratch.resolve() / "plugin")
-        await _finish_in_thread(copy)
+        await finish_in_thread(copy.run)
         try:
             manifest = _settle_manifest(copy.target, entry, shared=copy.source == catalog.root)
             plugin = read_plugin(copy.target)
@@ -99,18 +99,6 @@ async def stage(market: Market, name: str) -> AsyncIterator[Staged]:
                 origin=origin,
             ),
         )
-
-
-async def _finish_in_thread(copy: Copy) -> None:
-    """Run work on a thread, and wait for its end even when cancelled.
-
-    A thread cannot be cancelled, and its folder must not be removed under it.
-    """
-    work = asyncio.ensure_future(asyncio.to_thread(copy.run))
-    try:
-        await asyncio.shield(work)
-    finally:
-        await asyncio.gather(work, return_exceptions=True)
 
 
 async def _locate(
