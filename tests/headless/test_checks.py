@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
 import re
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import psutil
@@ -279,6 +281,18 @@ def test_a_failed_try_near_an_expanded_id_can_be_applied(wave, model, project, g
     flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
     git("apply", wave.json("Fix it", "--afk", *flags)["escalations"][0]["patch"])
     assert (project / "x.c").read_text().endswith(" $\ntried\n")
+
+
+def test_escalation_moves_the_index_back_without_a_filter(wave, model, project, git):
+    (project / ".gitattributes").write_text("x.dat filter=x\n")
+    (project / "x.dat").write_text("mine\n")
+    os.utime(project / "x.dat", (later := time.time() + 600, later))  # so git keeps reading it
+    git("add", ".")
+    git("config", "filter.x.clean", "touch ../ran; cat")
+    model.script(says("Cheap."), FIX, says("Strong."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    assert wave.json("Fix it", "--afk", *flags)["escalations"]
+    assert not (project.parent / "ran").exists()
 
 
 @pytest.mark.parametrize("trusted", [False, True])

@@ -26,7 +26,8 @@ async def read_position(git: Git) -> GitPosition | None:
         return None
     staged = ""
     with suppress(GitError):
-        staged = await git.line("write-tree")
+        unfiltered = await git.without_filters()
+        staged = await unfiltered.line("write-tree")
     return GitPosition(branch, commit, staged)
 
 
@@ -42,5 +43,6 @@ async def return_to(git: Git, start: GitPosition) -> str:
         target = (start.branch, start.commit) if start.commit else ("-d", start.branch)
         await git("update-ref", *_REASON, *target)
     if start.staged and now.staged != start.staged:
-        await git("read-tree", "--reset", start.staged)
+        unfiltered = await git.without_filters()
+        await unfiltered("read-tree", "--reset", start.staged)
     return "" if now.commit == start.commit else now.commit
