@@ -165,3 +165,22 @@ def test_a_fork_of_a_worktrees_session_works_in_that_worktree(wave, model, api):
     model.script(calls("Bash", command="pwd"))
     wave("-p", "go", "-r", session, "--fork-session")
     assert model.requests[-1].last.endswith("worktrees/x")
+
+
+def test_a_worktree_needs_trust_in_its_filters(wave, model, files, git, project):
+    files({".gitattributes": "a filter=x\n", "a": "1"})
+    git("add", ".")
+    git("commit", "-m", "Add a filtered file")
+    git("config", "filter.x.smudge", f"touch {(ran := project.parent / 'ran')}; cat")
+    model.script(calls("EnterWorktree", name="x"))
+    model.otherwise = says("Done.")
+
+    wave("-p", "go", "--afk")
+    assert "which you have not trusted" in model.requests[-1].text
+    refused = wave("-p", "go", "-w", "x")
+    assert (refused.returncode, "Run `wave trust`" in refused.stderr) == (1, True)
+    assert not ran.exists() and not (project / ".wave/worktrees/x").exists()
+
+    wave("trust")
+    assert wave("-p", "go", "-w", "x").returncode == 0
+    assert ran.exists()

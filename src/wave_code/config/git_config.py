@@ -37,6 +37,7 @@ class GitProgram(Struct, frozen=True):
     description: str  # the same in every worktree
     scripts: tuple[Path, ...]  # the files that it runs
     checkout: Path
+    makes_files: bool = False  # it also runs when files are checked out
 
 
 def repository_configs(folder: Path) -> list[Path]:
@@ -84,12 +85,14 @@ def programs_in(settings: Sequence[GitSetting], checkout: Path) -> Iterator[GitP
     """Yield the programs that these settings make `git status` or `git diff` run."""
     fetches = any(it.key.endswith((".promisor", ".partialclone")) for it in settings)
     for it in settings:
-        runs = re.fullmatch(_PROGRAMS, it.key) or (fetches and _fetches_with_program(it))
+        is_fetcher = fetches and _fetches_with_program(it)
+        runs = is_fetcher or re.fullmatch(_PROGRAMS, it.key)
         if runs and not re.fullmatch(_HARMLESS, it.value):
             from wave_code.config.named_scripts import scripts_in
 
             scripts = tuple(scripts_in(it.value, checkout))
-            yield GitProgram(f"`{it.value}` ({it.key})", scripts, checkout)
+            makes_files = is_fetcher or it.key.startswith("filter.")
+            yield GitProgram(f"`{it.value}` ({it.key})", scripts, checkout, makes_files)
 
 
 def programs_run(top: Path, home: Path) -> list[GitProgram]:

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from wave_code.config.git_config import programs_run
 from wave_code.config.load import Config
 from wave_code.config.saving import exclude_from_git
+from wave_code.config.trust import program_digest
 from wave_code.protocol.errors import WaveError
 from wave_code.protocol.hooks import HookResult, Hooks
-from wave_code.protocol.text import first_few
+from wave_code.protocol.text import first_few, printable
 from wave_code.system.git import Git, GitError
 from wave_code.system.paths import data_dir, git_branch, main_repo_root, repo_root
 from wave_code.worktrees.building import FOLDER, build, demolish, missing_submodules
@@ -178,6 +180,7 @@ async def _create(config: Config, worktree: Worktree, base: str | None) -> None:
     git = Git.for_user(config.root, config.command_env)
     if worktree.path.exists() and any(worktree.path.iterdir()):
         raise WaveError(f"{worktree.path} exists, and is not a worktree of this repository.")
+    _require_trusted_filters(config, worktree)
     if base in (None, "HEAD"):
         from_head = base == "HEAD" or config.settings.worktree.base_ref == "head"
         commit = await default_base(git, head=from_head)
@@ -191,6 +194,18 @@ async def _create(config: Config, worktree: Worktree, base: str | None) -> None:
     except BaseException:
         await leave_worktree(worktree, config.command_env, Hooks(), lambda text: None)
         raise
+
+
+def _require_trusted_filters(config: Config, worktree: Worktree) -> None:
+    """Raise if checking out would run a program that nobody trusted. The files need it to run."""
+    if (trusted := config.git_programs) is None:
+        return
+    for program in programs_run(config.project, config.home):
+        if program.makes_files and program_digest(program) not in trusted:
+            raise WaveError(
+                f"Cannot create the worktree {worktree.name}: git would run "
+                f"{printable(program.description)}, which you have not trusted. Run `wave trust`."
+            )
 
 
 async def _warning(git: Git) -> str:
