@@ -155,3 +155,21 @@ def test_a_line_in_colour_keeps_its_value_when_the_model_repeats_it(wave, model,
     model.script(calls("Read", file_path="ci.log"), write, says("Done."))
     wave("-p", "go", "--permission-mode", "acceptEdits")
     assert (project / "ci.log").read_text() == f"{line}\nnew\n"
+
+
+@pytest.mark.parametrize("escape", ["\x1b", r"\033"])
+def test_an_edit_beside_a_mask_keeps_the_colour_codes(
+    wave, model, files, project, is_masked, escape
+):
+    line = f'print("{escape}[31mkey: {SECRET}{escape}[0m")'
+    files({"a.py": f"{line}\n# {COLOURED['match'][0]}\n"})
+
+    def edit(request):
+        shown = request.last.split("\n")[0].removeprefix("1\t")
+        changed = shown.replace("[redacted]", "%s")
+        return calls("Edit", file_path="a.py", old_string=shown, new_string=changed)
+
+    model.script(calls("Read", file_path="a.py"), edit, says("Done."))
+    wave("-p", "go", "--permission-mode", "acceptEdits")
+    assert (project / "a.py").read_text().startswith(line.replace(SECRET, "%s"))
+    assert is_masked(SECRET[6:])

@@ -190,12 +190,14 @@ class Secrets:
     def redact(self, text: str) -> str:
         """Replace each known value, and each credential of a known shape.
 
-        Colour codes may stand inside a secret, or between it and its name. So the text is first
-        judged as a reader sees it, and a line that shows a secret loses its codes.
+        Colour codes may stand inside a secret, or between it and its name. So the text is also
+        judged as a reader sees it. A line loses its codes only if they hid a secret, because the
+        model edits a file by the text that it was shown.
         """
-        if (plain := _without_colour(text)) != text:
-            text = _with_masked_lines(text, plain, self._replace_secrets(plain))
-        return self._replace_secrets(text)  # a code itself may hold one, as a link's address does
+        masked = self._replace_secrets(text)
+        if (plain := _without_colour(text)) == text:
+            return masked
+        return _with_plain_lines(masked, plain, self._replace_secrets(plain))
 
     def _replace_secrets(self, text: str) -> str:
         with self._lock:
@@ -236,14 +238,17 @@ def _without_colour(text: str) -> str:
     return re.sub(_QUOTED_COLOUR, "", text) if "\\" in text and "[" in text else text
 
 
-def _with_masked_lines(text: str, plain: str, masked: str) -> str:
-    """Return `text` with those lines of `masked` that differ from `plain`."""
-    if masked == plain:
-        return text
-    if masked.count("\n") != plain.count("\n"):  # one secret spans several lines
+def _with_plain_lines(masked: str, plain: str, masked_plain: str) -> str:
+    """Return `masked`, with the lines of `masked_plain` that hide more of `plain` than it does."""
+    if masked_plain == plain or masked_plain == _without_colour(masked):
         return masked
-    lines = zip(text.split("\n"), plain.split("\n"), masked.split("\n"), strict=True)
-    return "\n".join(line if before == after else after for line, before, after in lines)
+    texts = [text.split("\n") for text in (masked, plain, masked_plain)]
+    if len(set(map(len, texts))) > 1:  # one secret spans several lines
+        return masked_plain
+    return "\n".join(
+        line if after == before or after == _without_colour(line) else after
+        for line, before, after in zip(*texts, strict=True)
+    )
 
 
 def _mask_behind(names: Iterable[str], value: str, text: str) -> str:
