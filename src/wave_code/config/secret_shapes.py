@@ -40,6 +40,9 @@ _VARIABLES = ("SECRET", "TOKEN", "PASSW", "_PASS", "_PAT", "API_KEY", "ACCESS_KE
 _URL_PASSWORD = r"""://([^\s/:@"'`<>]{0,200}+):([^\s/"'`<>]{1,500})@(?=[\w\[])(?!sha\d+:)"""
 _KEY_MARKER = r"-----(BEGIN|END) [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 KEY_LINE = r"[A-Za-z0-9+/]{40,}+={0,2}"
+_BASE64_TO_A = bytes.maketrans(
+    b"BCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", b"A" * 63
+)
 _KEY_GAP = 200  # characters between two lines of a key: line numbers, paths, quotes, headers
 _PLACEHOLDER_WORDS = {
     *("a", "admin", "any", "api", "app", "bar", "baz", "change", "changeme", "changethis", "db"),
@@ -120,6 +123,11 @@ def _has_random_part(value: str) -> bool:
 def passwords_in_urls(text: str) -> Iterator[str]:
     if "@" in text and "://" in text:
         yield from (found[2] for found in re.finditer(_URL_PASSWORD, text) if _is_password(found))
+
+
+def has_base64_run(text: str, length: int) -> bool:
+    """Tell whether a line of a key could be in `text`, ten times as fast as a pattern would."""
+    return b"A" * length in text.encode(errors="replace").translate(_BASE64_TO_A)
 
 
 def private_key_spans(text: str) -> Iterator[tuple[int, int]]:

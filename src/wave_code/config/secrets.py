@@ -16,6 +16,7 @@ from wave_code.config.secret_files import (
 )
 from wave_code.config.secret_shapes import (
     KEY_LINE,
+    has_base64_run,
     is_common_password,
     is_location,
     is_placeholder,
@@ -211,7 +212,7 @@ class Secrets:
             elif value in text:
                 text = _mask_behind(names, value, text)
         text = mask_shapes(text)
-        if self._key_lines:
+        if self._key_lines and has_base64_run(text, 40):
             text = re.sub(KEY_LINE, self._mask_key_line, text)
         return text
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from wave_code.config.load import Config
 from wave_code.config.secret_files import VENDORED, secret_files_in, secret_files_under
+from wave_code.config.secret_shapes import has_base64_run
 from wave_code.config.secrets import Secrets
 from wave_code.permissions.guarded import CREDENTIALS, secret_kind
 from wave_code.permissions.policy import Policy
@@ -29,9 +30,6 @@ _MAX_KEY_FILE = 1_000_000
 _SEARCHES = r"grep|\brg\b|\bdiff\b"
 # A whole line of a PEM or OpenSSH key, perhaps after the `+` of a diff or the `n` of an escape.
 _KEY_LINE = r"(?<![A-Za-z0-9+/])(?:[A-Za-z0-9+/]{64,65}|[A-Za-z0-9+/]{70,71})(?![A-Za-z0-9+/=])"
-_BASE64_TO_A = bytes.maketrans(
-    b"BCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", b"A" * 63
-)
 
 
 class _Pass(Struct, frozen=True):
@@ -97,8 +95,7 @@ async def _make_pass(secrets: Secrets, policy: Policy, *, afresh: bool = False) 
 
 
 def _possible_key_lines(text: str) -> list[str]:
-    # This runs on every result, and the first test takes a twentieth of the time of the second.
-    if b"A" * 64 not in text.encode(errors="replace").translate(_BASE64_TO_A):
+    if not has_base64_run(text, 64):
         return []
     return [line for line in re.findall(_KEY_LINE, text) if not (line.islower() or line.isupper())]
 
