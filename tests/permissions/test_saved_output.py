@@ -1,14 +1,19 @@
 """The files that keep a command's long output, or a job's, hold no secret."""
 
 import asyncio
+import gc
 import re
+import resource
+import threading
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support.model import calls, says
-from support.processes import until
+from support.needs import needs_sandbox
+from support.processes import alive, pid_in, until
 from wave_code.config.secrets import Secrets
 from wave_code.system import output
 
@@ -119,9 +124,70 @@ def test_a_job_s_file_is_bounded_and_no_cut_leaves_half_a_secret(tmp_path, monke
     for number in range(50_000):
         capture.add(f"{number} {SECRET}\n".encode())
     capture.close()
-    for write_again in (lambda: None, capture.save):
+    for write_again in (lambda: None, lambda: capture.save(capture.text())):
         write_again()
         text = path.read_text()
         assert len(text) <= 200_000 and not re.search("[A-Z]", text)
         assert text.startswith("0 [redacted]\n")
         assert text.endswith("49998 [redacted]\n49999 [redacted]\n")
+
+
+@pytest.mark.parametrize("background", [False, True])
+async def test_the_output_of_ended_commands_takes_no_memory(session, model, background):
+    loud = calls("Bash", command="yes | head -c 4000000", run_in_background=background)
+    async with session(mode="bypassPermissions") as s:
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(5):
+                model.script(loud)
+                await s.ask("go")
+            held = tracemalloc.take_snapshot().filter_traces(
+                [tracemalloc.Filter(True, output.__file__)]
+            )
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert sum(trace.size for trace in held.traces) < 10_000_000
+
+
+@needs_sandbox
+@pytest.mark.parametrize("leaves_a_process", [False, True])
+async def test_a_stop_while_the_output_is_saved_still_undoes_and_ends_all(
+    session, model, project, monkeypatch, leaves_a_process
+):
+    reached, resume, read = threading.Event(), threading.Event(), output.Capture.text
+
+    def read_slowly(capture):
+        reached.set()
+        resume.wait(30)
+        return read(capture)
+
+    monkeypatch.setattr(output.Capture, "text", read_slowly)
+    command = "echo {} > .mcp.json; seq 100000; sleep 600 & echo $! > pid"
+    command += "" if leaves_a_process else "; kill $!; wait"
+    model.script(calls("Bash", command=command))
+    async with session(mode="bypassPermissions", sandbox=not leaves_a_process) as s:
+        await s.send("go")
+        assert await asyncio.to_thread(reached.wait, 30)
+        await s.interrupt()
+        resume.set()
+        if leaves_a_process:
+            pid = pid_in(project / "pid")
+            await asyncio.to_thread(until, lambda: not alive(pid))
+        else:
+            assert not (project / ".mcp.json").exists()
+
+
+def test_a_full_disk_is_reported_and_a_job_s_end_tries_again(tmp_path):
+    path, text = tmp_path / "out.log", "line\n" * 300_000
+    capture = output.Capture(path, str)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+    try:
+        capture.save(text)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "could not be saved" in capture.where()
+    capture.save(text)
+    assert str(path) in capture.where() and path.read_text() == text

@@ -84,7 +84,8 @@ class _OutputFile:
 
     def replace(self, data: bytes) -> None:
         """Make `data` the whole content, and close the file."""
-        self._size = 0
+        self.close()
+        self._size, self._failure = 0, ""  # a disk that was full may have room again
         self.append(data)
         self.close()
 
@@ -102,7 +103,7 @@ class _OutputFile:
     def _open(self) -> IO[bytes]:
         private_dir(self._path.parent)
         self._path.touch(0o600)
-        return self._path.open("r+b", buffering=0)
+        return self._path.open("r+b")  # unbuffered, a write could stop short without an error
 
     def _make_room(self, file: IO[bytes], data: bytes) -> bytes:
         """Give up the file's second half. Return what is to follow the first."""
@@ -134,7 +135,7 @@ class Capture:
     def follow(self) -> None:
         """Write the stream to `path`, and keep that up to date until `close`."""
         if self.is_closed:
-            self.save()
+            self.save(self.text())
         elif not self.is_followed:
             self._append(self._kept())
         self.is_followed = True
@@ -144,15 +145,18 @@ class Capture:
         self.is_closed = True
         self._file.close()
 
-    def save(self) -> None:
-        """Write a closed stream to `path`, in place of what is there. A thread may do this."""
-        with self._saving:
-            text = self._redact(_decode_output(self._kept()))
-            self._file.replace(text.encode(errors="replace"))
+    def forget(self) -> None:
+        """Free the memory of a closed stream. The garbage collector may not come for hours."""
+        self.ends = HeadAndTail(0)
 
     def text(self) -> str:
-        """Return all that was kept of the stream, as plain text that is not yet filtered."""
-        return plain_text(self._kept())
+        """Return all that was kept of the stream, as text that is not yet filtered."""
+        return _decode_output(self._kept())
+
+    def save(self, text: str) -> None:
+        """Write a closed stream's `text` over the file. A thread may do this."""
+        with self._saving:
+            self._file.replace(self._redact(text).encode(errors="replace"))
 
     def where(self) -> str:
         return self._file.where()
@@ -188,9 +192,9 @@ def _settled_length(data: bytes) -> int:
     return end
 
 
-def plain_text(output: bytes) -> str:
+def plain_text(output: str) -> str:
     """Return the text without escape codes, and with only the two ends of a progress bar."""
-    text = without_escapes(_decode_output(output))
+    text = without_escapes(output)
     if "\r" in text:
         text = "\n".join(map(_without_returns, text.split("\n")))
     return text.replace("\0", "\u2400").rstrip("\n")

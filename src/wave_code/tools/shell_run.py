@@ -209,6 +209,8 @@ class ShellRun:
         return self._child.may_have_descendants() or "setsid" in self._command
 
     async def _finish(self) -> None:
+        if self._log.is_closed:
+            return
         self._log.add(self._git_filter.finish())
         self._log.close()
         if self._sandbox:
@@ -217,24 +219,38 @@ class ShellRun:
     async def _abandon(self) -> None:
         """Finish a command that was stopped. It has no result, so the notes go as reminders."""
         await self._finish()
-        if self._log.is_followed:
-            await self._save(await self._text())
         notes, _ = await self._review("", failed=False, stopped=True)
         for note in notes:
             self._ctx.remind(note)
+        if self._log.is_followed:
+            await self._save(await self._text())
+        self._log.forget()
 
     async def _outcome(self, summary: str, ending: str, code: int | None) -> Outcome:
         self._read_directory()
-        text = await self._text()
-        length = self._fitting_length(text)
-        if self._has_survivors or self._log.is_followed or length < len(text):
-            await self._save(text)
-        if length < len(text):
-            text = cut_middle(text, length, self._log.where())
+        try:
+            text = await self._fitted_output()
+        except BaseException:  # it was stopped while long output was being saved
+            if not self._log.is_closed:
+                await self._child.end()
+            await self._abandon()
+            raise
         notes, undid = await self._review(text, failed=bool(ending))
+        if self._log.is_closed:
+            self._log.forget()
         if self._has_daemon:
             notes.append(_DAEMON_NOTE)
         return Outcome(_lines(text, ending, *notes), summary, bool(ending) or undid, code)
+
+    async def _fitted_output(self) -> str:
+        """Return the output for the result. Save it, if it is cut or if it is a job's."""
+        whole = await self._text()
+        is_short = len(whole) <= MODEL_LIMIT
+        text = plain_text(whole) if is_short else await asyncio.to_thread(plain_text, whole)
+        length = self._fitting_length(text)
+        if self._has_survivors or self._log.is_followed or length < len(text):
+            await self._save(whole)
+        return cut_middle(text, length, self._log.where()) if length < len(text) else text
 
     async def _text(self) -> str:
         ends = self._log.ends
@@ -246,14 +262,14 @@ class ShellRun:
         """Write the output's file, without the secrets that the command itself has made."""
         await self._ctx.learn_from_output(text)
         if self._log.is_closed:
-            await asyncio.to_thread(self._log.save)
+            await asyncio.to_thread(self._log.save, text)
         else:  # what it left running may print more
             self._log.follow()
 
     def _fitting_length(self, text: str) -> int:
         """Return how many characters fit the limit in bytes and the share of the model's window."""
         size = _NOTICE_LIMIT if self._detached else self._limit
-        share = size / max(len(text.encode(errors="replace")), 1)
+        share = size / max(len(text if text.isascii() else text.encode(errors="replace")), 1)
         if not self._for_user:  # the rest of the share is for the notes around the output
             share = min(share, 0.8 * self._ctx.result_tokens / max(text_tokens(text), 1))
         return int(len(text) * min(share, 1))
@@ -289,7 +305,7 @@ class ShellRun:
         ends = self._log.ends
         latest = (ends.head[-2000:] + ends.tail[-2000:])[-2000:]
         # Guessing an encoding is too slow for this, and the cut may be inside a character.
-        text = plain_text(latest.decode(errors="replace").encode())
+        text = plain_text(latest.decode(errors="replace"))
         lines = (line.rpartition(RETURN)[2] for line in text.split("\n")[-10:])
         self._ctx.progress("\n".join(lines))
 
