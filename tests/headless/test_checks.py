@@ -467,9 +467,17 @@ async def test_a_resumed_session_takes_no_prompt_without_its_check(session, mode
         await s.ask(f"/until {WITH_PASSWORD}")
     model.script(FIX, says("Fixed."))
     async with session(resume=s.id, mode="bypassPermissions") as s:
-        await s.ask("/until --allow-test-changes")
-        with pytest.raises(WaveError, match="Give the command again"):
-            await s.ask("Fix it")
+        for prompt in ("/until --allow-test-changes", "Fix it"):
+            with pytest.raises(WaveError, match="Give the command again"):
+                await s.ask(prompt)
         await s.ask(f"/until {WITH_PASSWORD}")
         assert await s.ask("Fix it") == "Fixed."
         assert s.conversation.choices.check is None
+
+
+def test_the_command_to_continue_has_a_place_for_the_secret(wave, model, is_stored):
+    model.script(says("Done."), FIX, says("Fixed."))
+    failed = wave("-p", "Fix it", "--afk", "--until", WITH_PASSWORD, "--max-attempts", "1")
+    command = failed.stderr.rpartition("Continue: wave ")[2]
+    done = wave(*shlex.split(command.replace("[redacted]", PASSWORD)))
+    assert done.returncode == 0 and "again" not in done.stderr

@@ -29,6 +29,7 @@ async def until(session: Session, arguments: str) -> View:
         return Text(f"Usage: /until [{ALLOW}] <command>")
     check = await new_check(session, command)
     session.set_check(replace(check, allow_test_changes=arguments.startswith(ALLOW)))
+    session.require_whole_check()
     return Text(f"After each turn Wave runs `{session.redact(command)}`, until it passes.")
 
 

@@ -71,9 +71,8 @@ def describe_restored(before: Options, choices: Choices, plan_mode: bool) -> str
         restored.append(f"--tools '{','.join(after.tools or ())}'")
     restored += [f"the deny rule {rule}" for rule in after.denied if rule not in before.denied]
     restored += [f"the ask rule {it}" for it in choices.asked if it not in before.restored_asks]
-    if check := choices.check:
-        state = "must be given again with its secret" if check.masked else "has not passed yet"
-        restored.append(f"the check `{check.command}`, which {state}")
+    if choices.check:
+        restored.append(f"the check `{choices.check.command}`, which has not passed yet")
     return f"Restored from this session: {', '.join(restored)}." if restored else ""
 
 

@@ -25,6 +25,8 @@ class Account:
             return
         self._files = [printable(session.workspace.label(path)) for path in result.files]
         if flags is not None and session.log.saved and session.options.persist:
+            if (check := session.conversation.choices.check) and check.masked:
+                flags = [*flags, "--until", check.command]  # for the user to fill in
             command = shlex.join(["wave", "-p", "continue", "-r", session.id, *flags])
             self._continue = session.redact(command)
 
