@@ -149,3 +149,20 @@ async def test_a_resume_keeps_the_sandbox_of_an_untrusted_file(session, model, f
         assert s.policy.sandbox and s.policy.sandbox_asks
         await s.ask("/sandbox off")
         assert not s.policy.sandbox
+    async with session(resume=s.id) as s:
+        assert not s.policy.sandbox and not s.config.notices
+
+
+@needs_sandbox
+@pytest.mark.parametrize("enabled", [True, False])
+async def test_the_sandbox_stays_as_the_strongest_file_had_it(
+    session, model, files, project, enabled
+):
+    switches = {PROJECT: not enabled, LOCAL: enabled}
+    files({name: json.dumps({"sandbox": {"enabled": on}}) for name, on in switches.items()})
+    model.otherwise = says("Done.")
+    async with session(trust_project=True) as s:
+        for name in [LOCAL] if enabled else switches:
+            (project / name).unlink()
+        await s.ask("hi")
+        assert s.policy.sandbox == enabled

@@ -259,16 +259,25 @@ def restrictions(layer: Layer) -> Layer:
 
 
 def file_rules(layers: Iterable[Layer]) -> tuple[FileRules, ...]:
-    """Return what each layer forbids, in a form that a session can store."""
-    found = []
+    """Return what each layer forbids, in a form that a session can store.
+
+    A sandbox that a later layer turns off is not in force, so it is left out.
+    """
+    found: list[FileRules] = []
     for layer in layers:
         rules = layer.values.get("permissions", {})
         deny, ask = tuple(rules.get("deny", ())), tuple(rules.get("ask", ()))
-        sandbox = bool(layer.values.get("sandbox", {}).get("enabled"))
+        sandbox = layer.values.get("sandbox", {}).get("enabled")
+        if sandbox is False:
+            found = list(without_sandbox(found))
         if deny or ask or sandbox:
             path, folder = os.fsencode(layer.path), os.fsencode(layer.folder or "")
-            found.append(FileRules(path, folder, deny, ask, sandbox))
+            found.append(FileRules(path, folder, deny, ask, bool(sandbox)))
     return tuple(found)
+
+
+def without_sandbox(files: Iterable[FileRules]) -> tuple[FileRules, ...]:
+    return tuple(replace(it, sandbox=False) for it in files if it.deny or it.ask)
 
 
 def with_lost_rules(lost: Iterable[FileRules], known: Iterable[FileRules]) -> tuple[FileRules, ...]:

@@ -144,7 +144,7 @@ def load_config(options: Options, root: Path, before: Config | None = None) -> C
     project = read_project(options, root)
     notices = project.notices
     user = [layer for layer in map(read_layer, user_files(home, data)) if layer.values]
-    present = [*user, *project.layers]
+    present = sorted([*user, *project.layers], key=lambda layer: not layer.borrowed)
     lost_rules = with_lost_rules(options.lost_rules, before.file_rules if before else ())
     lost_rules = still_lost(lost_rules, present)
     lost = [lost_layer(rules, folders) for rules in lost_rules]
@@ -152,7 +152,7 @@ def load_config(options: Options, root: Path, before: Config | None = None) -> C
         f"{it.path} was removed. What it forbade stays so in this session. See /permissions."
         for it in lost
     )
-    layers = sorted([*user, *lost, *project.layers], key=lambda layer: not layer.borrowed)
+    layers = [*present, *lost]  # so that no weaker file can turn a lost file's sandbox off
     flags = [flag_layer(given, Path(options.cwd), home) for given in options.settings]
     layers += flags
     stamps |= {layer.path: _stamp(layer.path) for layer in flags if layer.path.is_file()}

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
-from wave_code.config.layers import with_lost_rules
+from wave_code.config.layers import with_lost_rules, without_sandbox
 from wave_code.config.load import Config
 from wave_code.config.options import Options
 from wave_code.core.agent import Agent
@@ -359,7 +359,10 @@ class Session:
         await self.reconfigure(replace(self.options, effort=effort))
 
     async def set_sandbox(self, enabled: bool) -> None:
-        await self.reconfigure(replace(self.options, sandbox=enabled, sandbox_off=not enabled))
+        options = replace(self.options, sandbox=enabled, sandbox_off=not enabled)
+        if not enabled:
+            options = replace(options, lost_rules=without_sandbox(options.lost_rules))
+        await self.reconfigure(options)
 
     @property
     def check(self) -> Check | None:
