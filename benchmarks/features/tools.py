@@ -20,6 +20,7 @@ from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
+from wave_code.config.secrets import Secrets
 from wave_code.core.jobs import Jobs
 from wave_code.core.tool import ToolContext
 from wave_code.core.workspace import Workspace
@@ -52,6 +53,7 @@ async def timed(action, runs=3):
 
 async def measure(root, scratch, scale):
     workspace = Workspace(root=root, cwd=root, env=dict(os.environ), home=scratch, scratch=scratch)
+    workspace.redact = Secrets().redact
     context = ToolContext(
         call_id="",
         workspace=workspace,
