@@ -1,4 +1,3 @@
-import asyncio
 import os
 import stat
 import subprocess
@@ -6,7 +5,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from support.clock import settle
 from wave_code.checkpoints.changes import read_spans
 from wave_code.checkpoints.history import carry_out, plan_repairs
 from wave_code.checkpoints.places import Place
@@ -14,7 +12,6 @@ from wave_code.checkpoints.planning import make_plan
 from wave_code.checkpoints.recorder import Checkpoints
 from wave_code.checkpoints.restore import restore
 from wave_code.checkpoints.snapshots import FileSnapshot, SnapshotStore
-from wave_code.system.cancellation import beside
 
 AUTHOR = {
     f"GIT_{role}_{part}": value
@@ -70,16 +67,6 @@ class History:
     async def call(self, path=None):
         yield await self.checkpoints.before_write(path)
         await self.checkpoints.after_write(path)
-
-    @asynccontextmanager
-    async def scanning_ahead(self):
-        """Begin the first scan, and hold it where git has looked and Wave has not."""
-        await settle()
-        async with beside(self.checkpoints.prepare(patience=600)) as preparing:
-            scans = self.store.path / "scans"
-            while not (preparing.done() or list(scans.glob("*/sharedindex.*"))):
-                await asyncio.sleep(0.005)
-            yield
 
     async def shell(self, command):
         async with self.call():

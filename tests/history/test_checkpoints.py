@@ -6,7 +6,6 @@ import stat
 import threading
 import time
 import zlib
-from unittest.mock import Mock
 
 import pytest
 
@@ -15,6 +14,7 @@ from wave_code.checkpoints import recorder, repositories, scanner, seeding, snap
 from wave_code.checkpoints.findings import Amount
 from wave_code.protocol.errors import SessionError
 from wave_code.system import coverage
+from wave_code.system.cancellation import beside
 
 START = r"""
 mkdir -p src/deep empty; echo one > a.txt; echo two > src/deep/b.txt
@@ -521,44 +521,8 @@ async def test_a_save_that_overlaps_a_scan_is_not_lost(history, git, tmp_path, f
     assert (history.root / "a").read_text() == "BBB"
 
 
-@pytest.mark.parametrize(
-    "meanwhile",
-    [
-        "true",
-        "echo ONE > a/x",
-        "chmod 600 a/x; chmod +x b/y",
-        "echo new > a/new; mkdir -p a/in/deep; echo new > a/in/deep/new",
-        "rm a/x",
-        "rm a/x; mkdir a/x; echo inside > a/x/y",
-        "mv a ../away; mv ../older a",
-        "mv ../older/x a/x",
-        "mv a ../away; ln -s ../older a",
-        "git init -q a; echo TWO > b/y; git commit -qam mine; git branch mine",
-    ],
-)
-async def test_what_the_user_does_after_git_has_looked_ahead_stays(
-    history, git, monkeypatch, meanwhile
-):
-    history.user(
-        "mkdir a b ../older; echo one > a/x; echo two > b/y; echo old > ../older/x\n"
-        "git add .; git commit -qm files; touch -t 202001010000 .git/index"
-    )
-    monkeypatch.setattr(
-        scanner, "_compare_with_last", rescan := Mock(wraps=scanner._compare_with_last)
-    )
-    async with history.scanning_ahead():
-        history.user(meanwhile)
-        await settle()
-        before, branches = history.picture(history.root), git("branch")
-        await history.turn("rm -rf a b; git branch -D mine || true")
-
-    assert rescan.call_count == 1  # the scan that began ahead served as the command's first
-    assert await history.rewind() == []
-    assert (history.picture(history.root), git("branch")) == (before, branches)
-
-
 async def test_a_scan_that_ended_ahead_of_a_command_does_not_serve_it(history, git):
-    await history.checkpoints.prepare(patience=0)
+    await history.checkpoints.prepare()
     history.user("echo mine > mine.txt")
     await history.turn("echo agent > agent.txt")
     await history.rewind()
@@ -577,7 +541,7 @@ async def test_a_scan_that_is_stopped_as_it_ends_leaves_a_whole_cache(history, g
         check_in(self, scratch, state)
 
     monkeypatch.setattr(scanner.Scanner, "_check_in", slowly)
-    preparing = asyncio.create_task(history.checkpoints.prepare(patience=0))
+    preparing = asyncio.create_task(history.checkpoints.prepare())
     await arrived.wait()
     preparing.cancel()
     await asyncio.wait([preparing], timeout=0.1)
@@ -586,10 +550,20 @@ async def test_a_scan_that_is_stopped_as_it_ends_leaves_a_whole_cache(history, g
     assert await intact
 
 
-async def test_an_edit_does_not_wait_for_a_scan_that_began_ahead(history, git):
+async def test_an_edit_does_not_wait_for_a_scan_that_began_ahead(history, git, monkeypatch):
     history.user("echo one > a.txt; git add .; git commit -qm one")
-    async with asyncio.timeout(30), history.scanning_ahead():
+    reached, released, others = asyncio.Event(), asyncio.Event(), scanner._others
+
+    async def held_back(git):
+        reached.set()
+        await released.wait()
+        return await others(git)
+
+    monkeypatch.setattr(scanner, "_others", held_back)
+    async with asyncio.timeout(30), beside(history.checkpoints.prepare()):
+        await reached.wait()
         await history.write("a.txt", "two\n")
+        released.set()
         await history.turn("echo three > a.txt")
     assert await history.rewind() == []
     assert (history.root / "a.txt").read_text() == "one\n"

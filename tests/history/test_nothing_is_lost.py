@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import zlib
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -144,9 +144,7 @@ async def test_nothing_is_lost(seed, template, project, history_in, bare_env, mo
     monkeypatch.setattr(coverage, "MAX_FILE_BYTES", LARGE)
     shutil.copytree(template, project, dirs_exist_ok=True)
     if seed % 3:
-        history = history_in(project)
-        async with history.scanning_ahead() if seed % 3 == 2 else nullcontext():
-            await check_rewind(World(seed, project, bare_env), history)
+        await check_rewind(World(seed, project, bare_env), history_in(project))
     else:
         await check_removal(seed, project, bare_env)
 

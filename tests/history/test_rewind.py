@@ -4,7 +4,6 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
 
 import pytest
 
@@ -422,30 +421,6 @@ async def test_the_first_scan_overlaps_a_slow_reply(session, model, git, home, m
             await asyncio.sleep(0.01)
         scanned.set()
         await s.wait_idle()
-
-
-async def test_a_large_checkout_is_scanned_once_before_its_first_command(
-    session, model, git, home, project, monkeypatch
-):
-    monkeypatch.setattr(context, "SLOW_INDEX_BYTES", -1)
-    monkeypatch.setattr(context, "PREPARE_AFTER", 600)
-    rescan = Mock(wraps=scanner._compare_with_last)
-    monkeypatch.setattr(scanner, "_compare_with_last", rescan)
-    (project / "a.txt").write_text("old")
-    git("add", ".")
-    reply = calls("Bash", command="rm a.txt")
-    reply.pieces.insert(0, looked := threading.Event())
-    model.script(reply, says("Done."))
-    async with session(mode="bypassPermissions") as s, asyncio.timeout(30):
-        await s.send("Remove it.")
-        while not list(home.glob(".wave/checkpoints/scans/*/sharedindex.*")):
-            await asyncio.sleep(0.01)
-        (project / "a.txt").write_text("new")
-        looked.set()
-        await s.wait_idle()
-        assert rescan.call_count == 1
-        await s.send("/undo")
-    assert (project / "a.txt").read_text() == "new"
 
 
 async def test_files_are_set_aside_and_come_back_whatever_happens_meanwhile(chat, project):

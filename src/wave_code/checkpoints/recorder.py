@@ -102,10 +102,10 @@ class Checkpoints:
         self._closed = True
         await self.finish()
 
-    async def prepare(self, patience: float) -> None:
-        """Begin a project's first scan ahead of time. If it fails, the real one will say why."""
+    async def prepare(self) -> None:
+        """Make a project's first scan ahead of time. If it fails, the real one will say why."""
         with suppress(OSError, WaveError):
-            await self._get_scanner().prepare(patience)
+            await self._get_scanner().prepare()
 
     async def _next_span(self) -> Coverage:
         async with self._lock:

@@ -7,7 +7,6 @@ that back whole, so sessions need no lock and a killed one leaves none behind.
 
 import asyncio
 import os
-import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -43,7 +42,7 @@ _PACK_FROM, _PACK_UP_TO = 200, 5_000  # files; git's time for a pack grows with 
 class Scan(Struct, frozen=True):
     tree: Tree
     folders: dict[bytes, int]  # the mode of each, by its relative name
-    started: int  # in nanoseconds; it shows every change that was made before then
+    started: int  # in nanoseconds
 
 
 class Scanner:
@@ -59,34 +58,15 @@ class Scanner:
         self._ignores_case = False
         self._workdir = relative_name(os.fsencode(workdir or root), os.fsencode(root)) or b""
         self._lock = asyncio.Lock()
-        self._is_due = asyncio.Event()
-        self._prepared: Scan | None = None
 
-    async def prepare(self, patience: float) -> None:
-        """Begin a folder's first scan before it is needed, if no session has made one.
-
-        Git's part runs at once. Wave's own would slow everything else, so it waits until `scan` is
-        called, or for `patience` seconds. It finds what has changed since git looked.
-        """
-        async with self._lock:
-            if self._cache.path.exists():
-                return
-            self._is_due.clear()
-            timer = asyncio.get_running_loop().call_later(patience, self._is_due.set)
-            try:
-                self._prepared = await self._scan(new_files=True)
-            finally:
-                timer.cancel()
-                self._is_due.set()
+    async def prepare(self) -> None:
+        """Make the folder's first scan, if no session has, so that the next one will be quick."""
+        if not self._cache.path.exists():
+            await self.scan()
 
     async def scan(self, *, new_files: bool = True) -> Scan:
         """Save the folder as it is now. Raises `TooLargeError`, `GitError` or `OSError`."""
-        asked = time.time_ns()
-        self._is_due.set()
         async with self._lock:
-            prepared, self._prepared = self._prepared, None
-            if prepared and prepared.started >= asked:
-                return prepared
             return await self._scan(new_files)
 
     async def _scan(self, new_files: bool) -> Scan:
@@ -119,7 +99,6 @@ class Scanner:
             data = os.fsencode(self._store.path.parent)
             findings = Findings(os.fsencode(self._root), data, self._limit(), last)
             known: Repositories = {}
-            started = findings.started
             if last:
                 known = last.repositories
                 _clear_time(index)
@@ -127,7 +106,9 @@ class Scanner:
             elif not from_nothing and (written := seeding.copy_index(self._root, index)):
                 _clear_time(index)
                 async with beside(self._stock_store(git)) as stocked:
-                    names, started = await self._compare_with_seed(git, findings, written, stocked)
+                    names = await _compare_with_seed(
+                        git, self._user_git, findings, written, stocked
+                    )
                     known = await stocked
             else:
                 findings.check_folders({})
@@ -144,39 +125,7 @@ class Scanner:
             state = findings.state(tree_id, repositories)
             if state != last or findings.saved:
                 await finish_in_thread(lambda: self._check_in(scratch, state))
-            return Scan(state.tree, findings.folders, started)
-
-    async def _compare_with_seed(
-        self, git: Git, findings: Findings, written: int, stocked: Awaitable[object]
-    ) -> tuple[set[bytes], int]:
-        """Compare as `_compare_with_last` does, with an index copied from the user's repository.
-
-        Also return the time up to which every change is found.
-        """
-        reader = seeding.with_their_objects(git, self._root)
-
-        async def ask_git() -> tuple[list[bytes], set[bytes]]:
-            # On one core, because Wave's own work needs another.
-            stale = await reader.names("-c", "core.preloadIndex=false", *_STALE)
-            others = await _others(reader)
-            await reader("update-index", "--split-index")  # now, while that core is free
-            return stale, others
-
-        git_is_ahead = not self._is_due.is_set()
-        async with beside(ask_git()) as asking, beside(self._when_due()) as due:
-            doubted = await seeding.untrusted_entries(
-                git, self._user_git, findings, written, stocked, due
-            )
-            stale, others = await asking
-        # A file's own time does not show that it, or its folder, was put there since git looked.
-        if git_is_ahead and not all(findings.folder_times.values()):
-            stale, others = await ask_git()
-        others.update(await asyncio.to_thread(findings.revisit, doubted.union(stale)))
-        return others, due.result()
-
-    async def _when_due(self) -> int:
-        await self._is_due.wait()
-        return time.time_ns()
+            return Scan(state.tree, findings.folders, findings.started)
 
     async def _stock_store(self, git: Git) -> Repositories:
         """Put the objects of the folder's own repository in the store."""
@@ -263,6 +212,24 @@ async def _compare_with_last(
     if doubted or stale:
         others.update(await asyncio.to_thread(findings.revisit, doubted.union(stale)))
     return others
+
+
+async def _compare_with_seed(
+    git: Git, user_git: Git, findings: Findings, written: int, stocked: Awaitable[object]
+) -> set[bytes]:
+    """Compare as `_compare_with_last` does, with an index copied from the user's repository."""
+    reader = seeding.with_their_objects(git, user_git.cwd)
+
+    async def ask_git() -> tuple[list[bytes], set[bytes]]:
+        # On one core, because `untrusted_entries` takes longer and needs another.
+        found = await reader.names("-c", "core.preloadIndex=false", *_STALE), await _others(reader)
+        await reader("update-index", "--split-index")  # now, while that core is free
+        return found
+
+    async with beside(ask_git()) as asking:
+        doubted = await seeding.untrusted_entries(git, user_git, findings, written, stocked)
+        stale, others = await asking
+    return others.union(await asyncio.to_thread(findings.revisit, doubted.union(stale)))
 
 
 async def _others(git: Git) -> set[bytes]:

@@ -53,16 +53,11 @@ def with_their_objects(git: Git, root: Path) -> Git:
 
 
 async def untrusted_entries(
-    git: Git,
-    user_git: Git,
-    findings: Findings,
-    written: int,
-    stocked: Awaitable[object],
-    due: Awaitable[object],
+    git: Git, user_git: Git, findings: Findings, written: int, stocked: Awaitable[object]
 ) -> set[bytes]:
     """Return the files in the copied index that must be read again, and note the others.
 
-    `stocked` is done when the store has the repository's objects. The look waits for `due`.
+    `stocked` is done when the store has the repository's objects.
     """
     listing = await with_their_objects(git, user_git.cwd)("ls-files", "-svz")
     entries = listing.split(b"\0")[:-1]
@@ -73,7 +68,6 @@ async def untrusted_entries(
         return (await git(*asking, stdin=_blobs(entries))).splitlines()
 
     async with beside(blob_sizes()) as measuring, beside(_filtered(user_git, listing)) as filtered:
-        await due
         file_sizes = await asyncio.to_thread(_look_at_files, findings, entries, written)
         rows = zip(entries, file_sizes, await measuring, strict=True)
         differing = {entry[_NAME] for entry, on_disk, stored in rows if on_disk != stored}

@@ -11,7 +11,7 @@ from wave_code.config.options import Options
 from wave_code.core.approvals import Approvals
 from wave_code.core.jobs import Jobs
 from wave_code.core.resources import Resources
-from wave_code.core.situation import SLOW_INDEX_BYTES, Checkout
+from wave_code.core.situation import Checkout
 from wave_code.protocol.access import Runs
 from wave_code.protocol.entries import Entry, Spent
 from wave_code.protocol.errors import LimitError, SessionError
@@ -19,7 +19,6 @@ from wave_code.protocol.events import Event, Notice
 from wave_code.protocol.messages import Usage, UserMessage
 from wave_code.protocol.model import Model, require_price
 from wave_code.system.cancellation import cancel
-from wave_code.system.paths import index_size
 
 if TYPE_CHECKING:
     from wave_code.checkpoints.recorder import Checkpoints
@@ -104,16 +103,10 @@ class SessionContext:
         self._checkouts.append(checkout)
         await checkout.tell(remind)
 
-    def look_ahead(self) -> None:
-        """Note that a prompt has come, so that the project can be read while the model replies."""
-        if self._preparing is None and not self._has_written:
-            self._preparing = asyncio.create_task(self._prepare())
-
     def expect_writing(self) -> None:
-        """Note that a turn has begun."""
-        self.look_ahead()
+        """Note that a turn has begun, so that the project can be read while the model replies."""
         if self._preparing is None:
-            self._preparing = asyncio.create_task(self._begin_span())
+            self._preparing = asyncio.create_task(self._prepare())
 
     async def finish_writing(self) -> None:
         """End the checkpoint of a turn. What a background job writes next gets a new one."""
@@ -128,18 +121,16 @@ class SessionContext:
         if checkpoints is not None:
             await checkpoints.close()
 
-    async def _begin_span(self) -> None:
-        # What a background job writes from here on belongs to the new prompt.
-        with suppress(SessionError):  # a full disk is reported by the next step
-            await self._recorder().finish()
-
     async def _prepare(self) -> None:
-        project = self.resources.config.project
-        if index_size(project) <= SLOW_INDEX_BYTES:
-            await asyncio.sleep(PREPARE_AFTER)
-        may_write = self.approvals.policy.mode != "plan"
-        if may_write and not self._has_written and (project / ".git").exists():
-            await self._recorder().prepare(PREPARE_AFTER)
+        if self._has_written:
+            # What a background job writes from here on belongs to the new prompt.
+            with suppress(SessionError):  # a full disk is reported by the next step
+                await self._recorder().finish()
+            return
+        await asyncio.sleep(PREPARE_AFTER)
+        config, may_write = self.resources.config, self.approvals.policy.mode != "plan"
+        if may_write and not self._has_written and (config.project / ".git").exists():
+            await self._recorder().prepare()
 
     async def _stop_looking(self) -> None:
         preparing, self._preparing = self._preparing, None

@@ -250,7 +250,6 @@ class Session:
     async def prompt(self, text: str, images: Sequence[Image] = (), display: str = "") -> None:
         """Send a prompt. Unlike `send`, this never takes the text for a slash command."""
         self.prepare()
-        self._shared.look_ahead()
         messages = await self._compose(text, images, display)
         checkout, self.checkout = self.checkout, None
         if "git" not in self.conversation.topics:

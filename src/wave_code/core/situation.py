@@ -16,7 +16,7 @@ MAX_LISTING = 6_000  # characters of deferred tools' names
 STATUS_LINES = 8
 STATUS_SECONDS = 0.15  # a slower `git status` is not worth delaying the first request for
 SLOW_INDEX_BYTES = 1_000_000  # about 10,000 files; the status of more is never waited for
-HEAD_START_SECONDS = 0.2  # by which the first request goes before such a status starts
+HEAD_START_SECONDS = 0.1  # by which the first request goes before such a status starts
 LATE_STATUS = "git status"  # the topic of a status that missed the first request
 
 
