@@ -9,9 +9,10 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +27,8 @@ MAX_COPIED_BYTES = 500_000_000  # of a history that cannot be linked, as on anot
 _SHARED_FILES = ("config", "shallow", "info/exclude", "logs/refs/stash", "reftable/tables.list")
 _OWN_FILES = ("HEAD", "reftable/tables.list", "config.worktree", "info/sparse-checkout")
 _BLOB_MODES = ("100644", "100755", "120000")
+
+T = TypeVar("T")
 
 
 class Repository(Struct, frozen=True, omit_defaults=True):
@@ -66,6 +69,18 @@ class RepositoryChange(Struct, frozen=True):
     old: Repository
     new: Repository
     allowed: bool  # to be taken back
+
+
+def taken_back(state: T, moves: Sequence[tuple[T, T, bool]]) -> T:
+    """Take back moves from the latest, as far as the last change that someone else made.
+
+    Each move is an old state, a new one, and whether it may be taken back.
+    """
+    for old, new, allowed in reversed(moves):
+        if not allowed or state not in (old, new):  # an earlier rewind leaves `old`
+            break
+        state = old
+    return state
 
 
 def is_checkout(folder: Path) -> bool:
@@ -131,10 +146,7 @@ async def _staged(git: Git, head: str) -> tuple[dict[bytes, str], dict[bytes, st
     """Return the staged blobs and modes, or none if the index or the commit cannot be read."""
 
     async def changes(*options: str) -> dict[bytes, list[str]]:
-        form = ("--raw", "-z", "--no-abbrev", "--no-renames")
-        fields = await git.names("diff-index", "--cached", *form, *options, head, "--")
-        pairs = zip(fields[1::2], fields[::2], strict=True)
-        return {name: change.decode().split() for name, change in pairs}
+        return await git.raw_changes("diff-index", "--cached", *options, head, "--")
 
     try:
         listed = real = await changes()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from wave_code.checkpoints.repositories import Repository, RepositoryChange
+from wave_code.checkpoints.repositories import Repository, RepositoryChange, taken_back
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, nul_ended
 from wave_code.system.paths import git_dir
@@ -46,12 +46,8 @@ async def plan_sparseness(
             moves += [(old, new, change.allowed)] if old != new else []
     if not moves:
         return None
-    present = target = await read_sparseness(git, now)
-    for old, new, allowed in reversed(moves):
-        if not allowed or target not in (old, new):  # an earlier rewind leaves `old`
-            break
-        target = old
-    return moves[0][0], present, target
+    present = await read_sparseness(git, now)
+    return moves[0][0], present, taken_back(present, moves)
 
 
 async def set_sparseness(git: Git, present: Sparseness, wanted: Sparseness) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from wave_code.checkpoints.repositories import Repository, RepositoryChange
+from wave_code.checkpoints.repositories import Repository, RepositoryChange, taken_back
 from wave_code.checkpoints.trees import blob_sizes, lines
 from wave_code.system.git import Git, GitError, nul_ended
 
@@ -61,7 +61,9 @@ async def plan_staging(
     for name, moved in moves.items():
         for entry, old in lost[name][-1:]:
             is_stored = entry.blob in stored or not entry.has_content
-            if is_stored and entry == _taken_back(name, moved, now) != _entry(now, name):
+            present = _entry(now, name)
+            steps = [(_entry(it.old, name), _entry(it.new, name), it.allowed) for it in moved]
+            if is_stored and entry != present and entry == taken_back(present, steps):
                 by_head.setdefault(old.head, {})[name] = entry
     entries: Entries = {}
     for head, wanted in by_head.items():
@@ -106,17 +108,6 @@ def _users_versions(
             yield entry, move.old
         if move.allowed:
             made.add(_entry(move.new, name))
-
-
-def _taken_back(name: bytes, moves: list[RepositoryChange], now: Repository) -> IndexEntry | None:
-    """Take back the moves from the latest, as far as the last change that someone else made."""
-    entry = _entry(now, name)
-    for move in reversed(moves):
-        old, new = _entry(move.old, name), _entry(move.new, name)
-        if not move.allowed or entry not in (old, new):  # an earlier rewind leaves `old`
-            break
-        entry = old
-    return entry
 
 
 async def _not_committed_since(git: Git, then: str, now: str, entries: Entries) -> Entries:

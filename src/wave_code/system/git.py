@@ -104,11 +104,16 @@ class Git(Struct, frozen=True):
     async def names(self, *args: str) -> list[bytes]:
         return (await self(*args)).split(b"\0")[:-1]
 
-    async def new_blobs(self, diff: str, *args: str) -> dict[bytes, str]:
-        """Run one of git's diff commands, and return the new blob of each file that it lists."""
+    async def raw_changes(self, diff: str, *args: str) -> dict[bytes, list[str]]:
+        """Run one of git's diff commands. Return each file's two modes, two blobs and status."""
         fields = await self.names(diff, "--raw", "-z", "--no-abbrev", "--no-renames", *args)
         pairs = zip(fields[1::2], fields[::2], strict=True)
-        return {name: change.split()[3].decode() for name, change in pairs}
+        return {name: change.decode().split() for name, change in pairs}
+
+    async def new_blobs(self, diff: str, *args: str) -> dict[bytes, str]:
+        """Run one of git's diff commands, and return the new blob of each file that it lists."""
+        changes = await self.raw_changes(diff, *args)
+        return {name: fields[3] for name, fields in changes.items()}
 
     async def quick_status(self, *options: str) -> bytes:
         """Return `git status` for display. It can miss a change made in the second of a checkout.
