@@ -9,9 +9,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import CheckpointSpan
 from wave_code.checkpoints.repositories import (
@@ -22,9 +21,13 @@ from wave_code.checkpoints.repositories import (
     pack_history,
     read_repository,
 )
-from wave_code.checkpoints.snapshots import FileSnapshot, LostError, SnapshotStore, behind_link
-from wave_code.checkpoints.sparse import (
+from wave_code.checkpoints.snapshots import (
+    SnapshotStore,
     Sparseness,
+    SparsenessChanges,
+    behind_link,
+)
+from wave_code.checkpoints.sparse import (
     mark_skipped_files,
     plan_sparseness,
     read_sparseness,
@@ -66,13 +69,6 @@ class Repair(Struct):
         return phrases
 
 
-class RewindSnapshot(FileSnapshot, frozen=True):
-    """The first snapshot of a rewind, with what undoing it needs besides the files."""
-
-    # Before and after the rewind, by the checkout's path from the project.
-    sparseness: dict[bytes, tuple[Sparseness, Sparseness]] = {}
-
-
 async def plan_repairs(
     store: SnapshotStore,
     env: Mapping[str, str],
@@ -93,25 +89,21 @@ async def plan_repairs(
     return repairs
 
 
-def with_repairs(about: FileSnapshot, repairs: Sequence[Repair], project: Path) -> RewindSnapshot:
-    """Add to the description of a rewind what `plan_undo` needs."""
-    sparseness = {
+def sparseness_changes(repairs: Sequence[Repair], project: Path) -> SparsenessChanges:
+    """Return what `plan_undo` needs to know of these repairs."""
+    return {
         os.fsencode(os.path.relpath(repair.checkout, project)): repair.sparseness
         for repair in repairs
         if repair.sparseness
     }
-    return RewindSnapshot(**asdict(about), sparseness=sparseness)
 
 
 async def plan_undo(
-    store: SnapshotStore, env: Mapping[str, str], snapshot: str, project: Path
+    changes: SparsenessChanges, env: Mapping[str, str], project: Path
 ) -> list[Repair]:
-    """Return the repairs that go with undoing the rewind whose first snapshot this is."""
-    if (content := store.get(snapshot)) is None:
-        raise LostError
+    """Return the repairs that go with undoing the rewind that made these changes."""
     repairs = []
-    rewind = msgspec.msgpack.decode(content, type=RewindSnapshot)
-    for name, (before, after) in rewind.sparseness.items():
+    for name, (before, after) in changes.items():
         if is_checkout(checkout := project / os.fsdecode(name)):
             now = await read_repository(checkout, env)
             if await read_sparseness(Git.for_user(checkout, env), now) == after:

@@ -109,6 +109,17 @@ class Tree(Struct, frozen=True, omit_defaults=True):
         return self.modes.get(name, usual)
 
 
+class Sparseness(Struct, frozen=True):
+    """The state of a sparse checkout."""
+
+    patterns: bytes = b""
+    settings: frozenset[str] = frozenset()  # those that are on
+
+
+# Before and after a rewind, by the checkout's path from the project.
+SparsenessChanges = dict[bytes, tuple[Sparseness, Sparseness]]
+
+
 class FileSnapshot(Struct, frozen=True, omit_defaults=True):
     """What a `Checkpoint` entry stands for. The paths in it are absolute."""
 
@@ -126,6 +137,7 @@ class FileSnapshot(Struct, frozen=True, omit_defaults=True):
     undoes: bool = False  # it takes back an earlier rewind
     prompt: str = ""  # the prompt that the conversation left
     temporary: bool = False  # Wave made it for a check, and must take it back
+    sparseness: SparsenessChanges = {}
 
 
 class SnapshotStore:

@@ -8,20 +8,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec import Struct
-
 from wave_code.checkpoints.repositories import Repository, RepositoryChange, taken_back
+from wave_code.checkpoints.snapshots import Sparseness
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, nul_ended
 from wave_code.system.paths import git_dir
 
 _IN_FORCE = "core.sparsecheckout"
 _SETTINGS = (_IN_FORCE, "core.sparsecheckoutcone", "index.sparse")
-
-
-class Sparseness(Struct, frozen=True):
-    patterns: bytes = b""
-    settings: frozenset[str] = frozenset()  # those that are on
 
 
 async def read_sparseness(git: Git, repository: Repository) -> Sparseness:

@@ -8,7 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import Changes, CheckpointSpan, combined, read_spans
-from wave_code.checkpoints.history import Repair, carry_out, plan_repairs, plan_undo, with_repairs
+from wave_code.checkpoints.history import (
+    Repair,
+    carry_out,
+    plan_repairs,
+    plan_undo,
+    sparseness_changes,
+)
 from wave_code.checkpoints.places import Place
 from wave_code.checkpoints.planning import Plan, make_plan
 from wave_code.checkpoints.restore import restore
@@ -156,13 +162,12 @@ async def undo(session: Session, *, overwrite: bool = False) -> Rewind:
         await session.close_checkpoints()
         timeline = await session.transcript()
         latest = await _latest_rewind(session, timeline)
-        store, config, opening = store_of(session), session.config, timeline[latest.position]
-        assert isinstance(opening, Checkpoint)
-        files = await make_plan(store, [latest], overwrite=overwrite)
-        repairs = await plan_undo(store, config.command_env, opening.snapshot, config.project)
+        config, opening = session.config, latest.snapshots[0]
+        files = await make_plan(store_of(session), [latest], overwrite=overwrite)
+        repairs = await plan_undo(opening.sparseness, config.command_env, config.project)
         done = Rewind(files, repairs)
         await apply(session, done, FileSnapshot(undoes=True))
-        to, prompts = latest.snapshots[0].prompt, prompts_in(timeline)
+        to, prompts = opening.prompt, prompts_in(timeline)
         # A prompt that is still there was never rewound: restoring the files failed first.
         if to and all(n < latest.position and p.id != to for n, p in prompts.items()):
             session.undo_rewind()
@@ -183,8 +188,8 @@ async def apply(session: Session, planned: Rewind, about: FileSnapshot) -> None:
     if not (planned.restores or about.prompt or about.undoes):
         return
     config, store = session.config, store_of(session)
-    about = replace(about, project=os.fsencode(config.project))
-    about = with_repairs(about, planned.repairs, config.project)
+    sparseness = sparseness_changes(planned.repairs, config.project)
+    about = replace(about, project=os.fsencode(config.project), sparseness=sparseness)
     try:
         failures = await restore(store, config.command_env, planned.files, session.record, about)
     except OSError as error:
