@@ -340,7 +340,7 @@ async def test_commands_without_a_snapshot_are_named(session, model, project, mo
     (project / "a").write_text("too much")
     async with session(resume=await run_command(session, model, "rm a")) as s:
         assert "ran without a snapshot" in (await s.send("/rewind 1 files")).text
-        assert not await file_changes.covers_commands(s, "")
+        assert not file_changes.covers_commands(await file_changes.spans_since(s, ""))
 
 
 async def test_no_file_needed_restoring_is_said_only_if_no_command_ran(session, model, project):

@@ -92,8 +92,8 @@ class Checker:
 
     async def _judge(self, check: Check) -> tuple[CheckRun, str]:
         """Run the command on the files as they are, then on the judging files as they were."""
-        sees_changes = await file_changes.covers_commands(self._session, check.baseline)
-        if not (sees_changes or check.allow_test_changes):
+        spans = await file_changes.spans_since(self._session, check.baseline)
+        if not (file_changes.covers_commands(spans) or check.allow_test_changes):
             raise WaveError(
                 "The check cannot be trusted: commands ran without a snapshot of the project, so "
                 "Wave cannot tell if they changed the tests. To run it anyway, pass "
@@ -106,7 +106,7 @@ class Checker:
                 "session has moved to a checkout that may have other tests. To run it there, pass "
                 "--allow-test-changes."
             )
-        changes = await self._changes(check, history)
+        changes = await self._changes(check, history, file_changes.changed_in(spans))
         if changes.unsaved_scripts and not check.allow_test_changes:
             raise WaveError(
                 f"The check cannot be trusted: a command of the model changed "
@@ -154,9 +154,10 @@ class Checker:
         run = CheckRun(session.redact(command), not output.is_error, output.exit_code, 0, text)
         return run, "passed" if run.passed else f"failed ({output.summary})"
 
-    async def _changes(self, check: Check, history: CheckHistory) -> _Changes:
+    async def _changes(
+        self, check: Check, history: CheckHistory, everything: list[file_changes.ChangedFile]
+    ) -> _Changes:
         session, found = self._session, _Changes()
-        everything = await file_changes.changed_since(session, check.baseline)
         files = JudgingFiles(check.command, session.workspace.root, session.config.project)
         roles = await asyncio.to_thread(lambda: [files.role(change.path) for change in everything])
         settings: dict[Path, Role] = {}

@@ -59,9 +59,9 @@ def changed_in(spans: Iterable[CheckpointSpan]) -> list[ChangedFile]:
     ]
 
 
-async def covers_commands(session: Session, point: str) -> bool:
-    """Tell whether every command since the point ran with a snapshot."""
-    return not any(span.blind for span in await spans_since(session, point))
+def covers_commands(spans: Iterable[CheckpointSpan]) -> bool:
+    """Tell whether every command ran with a snapshot."""
+    return not any(span.blind for span in spans)
 
 
 async def earlier_contents(

@@ -99,13 +99,13 @@ class UnattendedRun:
 
     async def _list_changes(self, session: Session) -> None:
         """Ask the snapshots what changed. Where they fall short, add the files that tools named."""
-        from wave_code.commands.file_changes import changed_in, spans_since
+        from wave_code.commands.file_changes import changed_in, covers_commands, spans_since
 
         result = self._result
         try:
             spans = await spans_since(session, result.first_prompt)
             changed = [change.path for change in changed_in(spans)]
-            is_complete = not any(span.blind for span in spans)
+            is_complete = covers_commands(spans)
         except (WaveError, OSError):
             changed, is_complete = [], False
         result.has_unseen_changes = not is_complete
