@@ -154,7 +154,7 @@ class Agent:
             result_tokens=self.result_tokens,
             late_checks=self.late_checks,
             remind=self.remind_later,
-            learn_from_output=self._learn_from_output,
+            learn_from_output=self.learn_from_output,
         )
 
     @property
@@ -196,8 +196,9 @@ class Agent:
         """Learn the project's secrets, and those in `text`, before anything is redacted."""
         await learn_from_input(self.config, self.policy, text)
 
-    async def _learn_from_output(self, output: str) -> None:
-        await learn_from_output(self.config, self.policy, output, opaque=True)
+    async def learn_from_output(self, text: str, *, opaque: bool = True) -> None:
+        """Learn the secrets that a call's output may show, before it is redacted."""
+        await learn_from_output(self.config, self.policy, text, opaque=opaque)
 
     async def fire(
         self, event: HookEvent, payload: dict[str, Any], subject: str = ""

@@ -15,7 +15,7 @@ from wave_code.core.agent import Agent
 from wave_code.core.approvals import judge
 from wave_code.core.tool import Output, Tool, ToolContext
 from wave_code.core.workspace import Workspace
-from wave_code.permissions.learning import learn_from_output, learn_secrets
+from wave_code.permissions.learning import learn_secrets
 from wave_code.protocol.access import (
     Access,
     Acts,
@@ -184,7 +184,7 @@ class _Call:
         agent, result = self.agent, unfinished(self.call, "Interrupted by the user")
         try:
             if tail := self._tail:
-                await learn_from_output(agent.config, agent.policy, tail, opaque=True)
+                await agent.learn_from_output(tail)
                 result = replace(result, text=f"{result.text}\nIts last output:\n{tail}")
         finally:
             agent.record(result)
@@ -281,7 +281,7 @@ class _Call:
             if isinstance(error, DeniedError):
                 self._report_denial(error)
             output = _failure(error)
-        await learn_from_output(agent.config, agent.policy, output.text, opaque=opaque)
+        await agent.learn_from_output(output.text, opaque=opaque)
         if isinstance(access, Reads | Writes) and not output.is_error:
             self.rules = agent.rules_for(access.path)
         elif workspace.cwd != cwd:

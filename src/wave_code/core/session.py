@@ -25,7 +25,6 @@ from wave_code.core.scheduler import Scheduler
 from wave_code.core.situation import LATE_STATUS, Checkout
 from wave_code.core.tool import Output
 from wave_code.core.workspace import Workspace
-from wave_code.permissions.learning import learn_from_output
 from wave_code.permissions.policy import Policy
 from wave_code.permissions.rules import check_rules
 from wave_code.protocol.access import Mode
@@ -433,7 +432,7 @@ class Session:
             self.agent.tool_context(), workspace=workspace, policy=policy or self.policy
         )
         output = await self.resources.shell(command, command, context)
-        await learn_from_output(self.config, self.policy, output.text, opaque=True)
+        await self.agent.learn_from_output(output.text)
         return output
 
     async def compact(self, focus: str = "") -> None:

@@ -4,7 +4,6 @@ import asyncio
 
 from wave_code.core.agent import Agent
 from wave_code.core.repeats import Repeats
-from wave_code.permissions.learning import learn_from_output
 from wave_code.protocol.entries import Spent
 from wave_code.protocol.errors import LimitError, ModelError
 from wave_code.protocol.events import Notice, Retrying, TextDelta
@@ -73,7 +72,7 @@ async def _learn_from_jobs(agent: Agent) -> None:
     """Learn the secrets in the jobs' waiting notices. More of them may arrive meanwhile."""
     learnt = ""
     while (text := "".join(notice.text for notice in agent.inbox.notices)) != learnt:
-        await learn_from_output(agent.config, agent.policy, text, opaque=True)
+        await agent.learn_from_output(text)
         learnt = text
 
 

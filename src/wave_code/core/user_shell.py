@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wave_code.core.agent import Agent
 from wave_code.core.tool import Output
-from wave_code.permissions.learning import learn_from_output, learn_secrets
+from wave_code.permissions.learning import learn_secrets
 from wave_code.protocol.access import Runs
 from wave_code.protocol.errors import WaveError, explain
 from wave_code.protocol.events import ToolProgress
@@ -66,12 +66,12 @@ async def run_user_shell(agent: Agent, command: str) -> None:
     try:
         await learn_secrets(agent.config, agent.policy, Runs(command, agent.workspace.cwd))
         output = await agent.resources.shell(line, command, replace(context, policy=unconfined))
-        await learn_from_output(agent.config, agent.policy, output.text, opaque=True)
+        await agent.learn_from_output(output.text)
         record(output)
     except asyncio.CancelledError:
         stopped = "[stopped]\n"
         try:
-            await learn_from_output(agent.config, agent.policy, tail, opaque=True)
+            await agent.learn_from_output(tail)
             stopped += tail
         finally:
             record(Output(stopped))
