@@ -1,7 +1,7 @@
 """Whether the user has accepted what a project would turn on. The record is kept outside it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -356,6 +356,14 @@ def record_path(data: Path, root: Path) -> Path:
 def script_digest(path: Path) -> str:
     """Return a digest of what a script would run. It is empty if there is no such file."""
     return _digest(content) if (content := script_content(path)) else ""
+
+
+def untrusted_programs(
+    top: Path, home: Path, trusted: Container[str] | None
+) -> Iterator[GitProgram]:
+    """Yield what git would run in a checkout, apart from the `trusted` digests. None trusts all."""
+    if trusted is not None:
+        yield from (it for it in programs_run(top, home) if program_digest(it) not in trusted)
 
 
 def program_digest(program: GitProgram) -> str:

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wave_code.config.git_config import programs_run
 from wave_code.config.load import Config
 from wave_code.config.saving import exclude_from_git
-from wave_code.config.trust import program_digest
+from wave_code.config.trust import untrusted_programs
 from wave_code.protocol.errors import WaveError
 from wave_code.protocol.hooks import HookResult, Hooks
 from wave_code.protocol.text import first_few, printable
@@ -198,10 +197,8 @@ async def _create(config: Config, worktree: Worktree, base: str | None) -> None:
 
 def _require_trusted_filters(config: Config, worktree: Worktree) -> None:
     """Raise if checking out would run a program that nobody trusted. The files need it to run."""
-    if (trusted := config.git_programs) is None:
-        return
-    for program in programs_run(config.project, config.home):
-        if program.makes_files and program_digest(program) not in trusted:
+    for program in untrusted_programs(config.project, config.home, config.git_programs):
+        if program.makes_files:
             raise WaveError(
                 f"Cannot create the worktree {worktree.name}: git would run "
                 f"{printable(program.description)}, which you have not trusted. Run `wave trust`."

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wave_code.config.git_config import programs_run
-from wave_code.config.trust import program_digest
+from wave_code.config.trust import untrusted_programs
 from wave_code.permissions.policy import Policy
 from wave_code.permissions.shell import table
 from wave_code.permissions.shell.arguments import Arguments, parse_arguments
@@ -54,10 +53,7 @@ def untrusted_program(policy: Policy, folder: str) -> str:
     # Trust covers the project's repository and its submodules, but no other that lies inside.
     own, store = common_git_dir(policy.project), common_git_dir(top)
     trusted = policy.git_programs if own and store and store.is_relative_to(own) else ()
-    if trusted is None:
-        return ""
-    programs = programs_run(top, policy.home)
-    return next((it.description for it in programs if program_digest(it) not in trusted), "")
+    return next((it.description for it in untrusted_programs(top, policy.home, trusted)), "")
 
 
 def git_effects(words: Sequence[Word], cwd: str | None) -> Effects:
