@@ -209,18 +209,24 @@ async def test_a_rewind_runs_no_filter(history, git, tmp_path, command, name, ke
     assert git("show", ":a") == "staged"
 
 
-async def test_a_staged_file_outside_the_patterns_does_not_seem_deleted(history, git, index):
-    history.user("echo 2 > far/new; git add far; git sparse-checkout set app")
+@pytest.mark.parametrize(
+    ("setup", "command"),
+    [
+        (
+            "echo 2 > far/new; git add far; git sparse-checkout set app",
+            "git sparse-checkout disable",
+        ),
+        (
+            "git update-index --skip-worktree a; echo private > a",
+            "echo /app/ > .git/info/sparse-checkout",
+        ),
+    ],
+    ids=["a staged file outside the patterns", "marks under patterns that are not in force"],
+)
+async def test_patterns_come_back_with_the_index_as_it_was(history, git, index, setup, command):
+    history.user(setup)
     before = index()
-    await history.turn("git sparse-checkout disable")
-    await history.rewind()
-    assert index() == before
-
-
-async def test_patterns_that_are_not_in_force_leave_the_users_marks(history, git, index):
-    history.user("git update-index --skip-worktree a; echo private > a")
-    before = index()
-    await history.turn("echo /app/ > .git/info/sparse-checkout")
+    await history.turn(command)
     await history.rewind()
     assert index() == before
 
