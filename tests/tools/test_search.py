@@ -252,6 +252,14 @@ async def test_a_tracked_file_is_found_though_an_ignore_rule_matches(box, tree, 
     assert (await box.text("Glob", pattern="*", limit=2)).startswith(f"a\n{name}\n")
 
 
+async def test_a_nested_repository_needs_no_ignore_file_of_its_own(box, tree, git, project, home):
+    tree({"libs/one/logs/a.log": "needle", "libs/one/src/a.py": ""})
+    tree({home / ".config/git/ignore": "*.log\n"})
+    for command in (["init"], ["add", "--force", "."]):
+        git(*command, cwd=project / "libs/one")
+    assert await box.text("Grep", pattern="needle") == "libs/one/logs/a.log"
+
+
 async def test_a_submodules_tracked_files_are_found_too(box, tree, git, project, home):
     tree({"../lib/a.log": "needle", home / ".config/git/ignore": "*.log\n"})
     for command in (["init"], ["add", "--force", "."], ["commit", "-m", "Add a log"]):

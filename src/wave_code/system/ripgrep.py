@@ -42,12 +42,8 @@ async def list_files(folder: Path, env: Mapping[str, str]) -> Listing:
     async with beside(_tracked(folder, env)) as asking:
         walked = await walk(folder, env)
         tracked = await asking
-    # An ignore file that is not tracked here may belong to a nested repository.
-    rules = {name for name in walked if name.endswith("/.gitignore")} - tracked
-    for checkout in {repo_root((folder / name).parent) for name in rules}:
-        if checkout and folder in checkout.parents:
-            start = checkout.relative_to(folder).as_posix()
-            tracked.update(f"{start}/{name}" for name in await _tracked(checkout, env))
+    for start in _checkouts_above(folder, set(walked) - tracked):
+        tracked.update(f"{start}/{name}" for name in await _tracked(folder / start, env))
     tracked.difference_update(walked)
     # Most of the rest are links or deleted files.
     paths = {name: os.path.join(folder, name) for name in tracked}
@@ -56,6 +52,21 @@ async def list_files(folder: Path, env: Mapping[str, str]) -> Listing:
         return Listing(walked)
     with only_options(missed) as options:
         return Listing(walked, list(missed.intersection(await walk(folder, env, options=options))))
+
+
+def _checkouts_above(folder: Path, names: Iterable[str]) -> list[str]:
+    """Return the repositories inside `folder` that hold any of these files."""
+    parents = _with_parents({name.rpartition("/")[0] for name in names})
+    return [name for name in parents if os.access(f"{folder}/{name}/.git", os.F_OK)]
+
+
+def _with_parents(names: Iterable[str]) -> set[str]:
+    paths: set[str] = set()
+    for name in names:
+        while name and name not in paths:
+            paths.add(name)
+            name = name.rpartition("/")[0]
+    return paths
 
 
 async def _tracked(folder: Path, env: Mapping[str, str]) -> set[str]:
@@ -80,11 +91,7 @@ def only_options(names: Iterable[str]) -> Iterator[list[str]]:
     """
     import tempfile
 
-    paths: set[str] = set()
-    for name in names:
-        while name and name not in paths:
-            paths.add(name)
-            name = name.rpartition("/")[0]
+    paths = _with_parents(names)
     rules = re.sub(r"[\\*?\[\]{} ]", r"\\\g<0>", "".join(f"!/{path}\0" for path in paths))
     # A rule is one line of UTF-8, and loses the white space at its end.
     rules = re.sub(r"([\ud800-\udfff]|[^\S ])+", "*", rules).replace("\0", "\n")
