@@ -16,6 +16,7 @@ from support.needs import needs_sandbox
 from support.processes import alive, pid_in, until
 from wave_code.config.secrets import Secrets
 from wave_code.system import output
+from wave_code.tools.capture import Capture
 
 SECRET = "Zq8vLm2Xw9Rt4Yb7"
 PRINT = "cut -d= -f2 backend/.env"
@@ -57,22 +58,36 @@ def test_output_in_utf_16(wave, model, saved):
     assert saved().endswith("20000\n[redacted]\n")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16le", "utf-16be", "utf-16"])
+def test_utf_16_among_other_output(wave, model, encoding):
+    model.script(calls("Bash", command=f"seq 500; {PRINT} | iconv -t {encoding}; seq 500"))
+    wave("-p", "go", "--permission-mode", "bypassPermissions")
+    assert "[redacted]" in model.requests[-1].last
+    assert SECRET[4:] not in model.requests[-1].last.replace("\u2400", "")
+
+
 def test_the_long_output_of_a_check(wave, saved):
     wave("-p", "go", "--until", f"seq 1000000; {PRINT}")
     assert saved().endswith("1000000\n[redacted]\n")
 
 
+def capture_at(path, redact):
+    return Capture(path, lambda text: asyncio.sleep(0), redact)
+
+
 @pytest.mark.parametrize("how", ["job", "left running"])
 async def test_a_job_while_it_runs_and_after_it_is_stopped(session, model, saved, how):
-    command = f"{PRINT}; {MAKE_AND_PRINT}; printf ready; sleep 600"
+    later = f"sleep 0.3; {MAKE_AND_PRINT}; {PRINT} | iconv -t utf-16le"
+    command = f"{PRINT}; {later}; printf ready; sleep 600"
     is_job = how == "job"
     command = command if is_job else f"({command}) &"
     model.script(calls("Bash", command=command, run_in_background=is_job))
     async with session(mode="bypassPermissions") as s:
         await s.send("go")
         await asyncio.to_thread(until, lambda: saved().endswith("ready"))
-        assert SECRET not in saved()
-    assert saved() == "[redacted]\n[redacted]\nready"
+        while_running = saved()
+    for text in (while_running, saved()):
+        assert text.replace("\0", "") == "[redacted]\n" * 3 + "ready"
 
 
 async def test_a_command_that_is_interrupted_leaves_no_secret(session, model, saved, project):
@@ -105,28 +120,39 @@ def test_the_progress_of_a_subagent(wave, model, saved):
 def test_a_job_s_output_may_arrive_in_any_pieces(tmp_path_factory, sizes):
     text = f"密码 {SECRET}\r50%\r{KEY}\nend {SECRET}"
     secrets, path = Secrets([SECRET]), tmp_path_factory.mktemp("job") / "out.log"
-    capture, rest = output.Capture(path, secrets.redact), text.encode()
-    capture.follow()
-    while rest:
-        sizes.append(size := sizes.pop(0))
-        capture.add(rest[:size])
-        rest = rest[size:]
-        assert not any(it.encode() in path.read_bytes() for it in (SECRET, *KEY_LINES))
-    capture.close()
+
+    async def write(rest):
+        capture = capture_at(path, secrets.redact)
+        capture.follow()
+        while rest:
+            sizes.append(size := sizes.pop(0))
+            capture.add(rest[:size])
+            await capture.flush()
+            rest = rest[size:]
+            assert not any(it.encode() in path.read_bytes() for it in (SECRET, *KEY_LINES))
+        capture.close()
+
+    asyncio.run(write(text.encode()))
     assert path.read_bytes().decode() == secrets.redact(text)
 
 
-def test_a_job_s_file_is_bounded_and_no_cut_leaves_half_a_secret(tmp_path, monkeypatch):
+@pytest.mark.parametrize("lines_in_a_write", [100, 20_000])
+async def test_a_job_s_file_is_bounded_and_no_cut_leaves_half_a_secret(
+    tmp_path, monkeypatch, lines_in_a_write
+):
     monkeypatch.setattr(output, "FILE_LIMIT", 200_000)
     path = tmp_path / "out.log"
-    capture = output.Capture(path, Secrets([SECRET]).redact)
+    capture = capture_at(path, Secrets([SECRET]).redact)
     capture.follow()
     for number in range(50_000):
         capture.add(f"{number} {SECRET}\n".encode())
+        if number % lines_in_a_write == 0:
+            await capture.flush()
+    await capture.flush()
+    while_running = path.read_text()
     capture.close()
-    for write_again in (lambda: None, lambda: capture.save(capture.text())):
-        write_again()
-        text = path.read_text()
+    await capture.save(capture.text())
+    for text in (while_running, path.read_text()):
         assert len(text) <= 200_000 and not re.search("[A-Z]", text)
         assert text.startswith("0 [redacted]\n")
         assert text.endswith("49998 [redacted]\n49999 [redacted]\n")
@@ -156,14 +182,14 @@ async def test_the_output_of_ended_commands_takes_no_memory(session, model, back
 async def test_a_stop_while_the_output_is_saved_still_undoes_and_ends_all(
     session, model, project, monkeypatch, leaves_a_process
 ):
-    reached, resume, read = threading.Event(), threading.Event(), output.Capture.text
+    reached, resume, read = threading.Event(), threading.Event(), Capture.text
 
     def read_slowly(capture):
         reached.set()
         resume.wait(30)
         return read(capture)
 
-    monkeypatch.setattr(output.Capture, "text", read_slowly)
+    monkeypatch.setattr(Capture, "text", read_slowly)
     command = "echo {} > .mcp.json; seq 100000; sleep 600 & echo $! > pid"
     command += "" if leaves_a_process else "; kill $!; wait"
     model.script(calls("Bash", command=command))
@@ -179,15 +205,15 @@ async def test_a_stop_while_the_output_is_saved_still_undoes_and_ends_all(
             assert not (project / ".mcp.json").exists()
 
 
-def test_a_full_disk_is_reported_and_a_job_s_end_tries_again(tmp_path):
+async def test_a_full_disk_is_reported_and_a_job_s_end_tries_again(tmp_path):
     path, text = tmp_path / "out.log", "line\n" * 300_000
-    capture = output.Capture(path, str)
+    capture = capture_at(path, str)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
     try:
-        capture.save(text)
+        await capture.save(text)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "could not be saved" in capture.where()
-    capture.save(text)
+    await capture.save(text)
     assert str(path) in capture.where() and path.read_text() == text

@@ -35,6 +35,7 @@ HEADERS_VARIABLE = "WAVE_CUSTOM_HEADERS"
 _ANYWHERE = ""  # stands among the names of a value that is masked without one
 _CONNECTION_STRING = r"""[;?&]\s*((?i:password|pwd|\w+Key))=([^;&\s"']+)"""
 _QUOTED_COLOUR = r"\\(?:u001[bB]|x1[bB]|033|e)\[[0-9;]*[mK]"  # as JSON or a test's report has it
+_ZEROS = "\0\u2400"  # the second is how a command's result shows the first
 _FILLER = "a any api dummy empty fake key lm local needed no none not required sk studio test used"
 _SECRET_HEADERS = ("auth", "cookie", "cred", "key", "pass", "secret", "session", "sign", "token")
 _PUBLIC_HEADERS = ("accept", "agent", "beta", "content-type", "referer", "title", "version")
@@ -148,7 +149,7 @@ class Secrets:
 
         A line that the diff removes is in no file any more.
         """
-        for part in f"\n{_without_colour(diff)}".split("\ndiff --git ")[1:]:
+        for part in f"\n{_as_seen(diff)}".split("\ndiff --git ")[1:]:
             header, _, lines = part.partition("\n")
             path = os.path.join(top, header.rpartition(" b/")[2].rpartition(" ")[2].strip('"\r'))
             if secret_file_kind(path):
@@ -191,12 +192,12 @@ class Secrets:
     def redact(self, text: str) -> str:
         """Replace each known value, and each credential of a known shape.
 
-        Colour codes may stand inside a secret, or between it and its name. So the text is also
-        judged as a reader sees it. A line loses its codes only if they hid a secret, because the
+        Colour codes or zeros may stand inside a secret, or between it and its name. So the text is
+        also judged as a reader sees it. A line loses them only if they hid a secret, because the
         model edits a file by the text that it was shown.
         """
         masked = self._replace_secrets(text)
-        if (plain := _without_colour(text)) == text:
+        if (plain := _as_seen(text)) == text:
             return masked
         return _with_plain_lines(masked, plain, self._replace_secrets(plain))
 
@@ -234,20 +235,24 @@ class Secrets:
         return f"<{len(self._masks)} secrets>"
 
 
-def _without_colour(text: str) -> str:
+def _as_seen(text: str) -> str:
+    """Return the text without colour codes, and without the zeros of a passage in UTF-16."""
     text = without_escapes(text)
+    for zero in _ZEROS:
+        if zero in text:
+            text = re.sub(f"{zero}(?:[^{zero}]{zero}){{3,}}+", lambda found: found[0][1::2], text)
     return re.sub(_QUOTED_COLOUR, "", text) if "\\" in text and "[" in text else text
 
 
 def _with_plain_lines(masked: str, plain: str, masked_plain: str) -> str:
     """Return `masked`, with the lines of `masked_plain` that hide more of `plain` than it does."""
-    if masked_plain == plain or masked_plain == _without_colour(masked):
+    if masked_plain == plain or masked_plain == _as_seen(masked):
         return masked
     texts = [text.split("\n") for text in (masked, plain, masked_plain)]
     if len(set(map(len, texts))) > 1:  # one secret spans several lines
         return masked_plain
     return "\n".join(
-        line if after == before or after == _without_colour(line) else after
+        line if after == before or after == _as_seen(line) else after
         for line, before, after in zip(*texts, strict=True)
     )
 

@@ -2,20 +2,15 @@
 
 import os
 import re
-import threading
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from wave_code.protocol.text import without_escapes
-from wave_code.system.files import decode, encoding_of
 from wave_code.system.paths import private_dir
 
 FILE_LIMIT = 16_000_000  # bytes
 RETURN = "\u240d"  # stands for a CR inside a line
-_MAX_UNSETTLED = 30_000  # bytes at the end of a stream that are filtered again as more arrives
-_CUT = b"\n[... output omitted ...]\n"
+CUT = b"\n[... output omitted ...]\n"
 
 # How test runners, compilers and linters report a failure. A plain search for the stems is many
 # times quicker than the expression, which then judges only the lines that have one.
@@ -58,12 +53,11 @@ def scratch_file(scratch: Path, suffix: str = ".log") -> Path:
     return scratch / f"{os.urandom(4).hex()}{suffix}"
 
 
-class _OutputFile:
+class OutputFile:
     """A private file of bounded size. When it is full, it keeps its start and the latest output."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file: IO[bytes] | None = None
         self._size = 0  # without the draft
         self._failure = ""
 
@@ -72,28 +66,20 @@ class _OutputFile:
         if self._failure:
             return
         try:
-            file = self._file = self._file or self._open()
-            if self._size + len(data) + len(draft) > FILE_LIMIT:
-                data = self._make_room(file, data)
-            file.seek(self._size)
-            file.write(data + draft)
-            file.truncate()
+            with self._open() as file:
+                if self._size + len(data) + len(draft) > FILE_LIMIT:
+                    data = self._make_room(file, data)
+                file.seek(self._size)
+                file.write(data + draft)
+                file.truncate()
             self._size += len(data)
         except OSError as error:  # a full disk must not cost the command its result
             self._failure = str(error)
 
     def replace(self, data: bytes) -> None:
-        """Make `data` the whole content, and close the file."""
-        self.close()
+        """Make `data` the whole content."""
         self._size, self._failure = 0, ""  # a disk that was full may have room again
         self.append(data)
-        self.close()
-
-    def close(self) -> None:
-        file, self._file = self._file, None
-        if file:
-            with suppress(OSError):
-                file.close()
 
     def where(self) -> str:
         if self._failure:
@@ -111,85 +97,7 @@ class _OutputFile:
         file.seek(start := min(self._size, half))
         data = file.read(self._size - start) + data
         self._size = start
-        return data[: half - start] + _CUT + data[-quarter:]
-
-
-class Capture:
-    """A stream as it arrives. It is kept in memory, and reaches `path` only through `redact`."""
-
-    def __init__(self, path: Path, redact: Callable[[str], str]) -> None:
-        self.path = path
-        self.ends = HeadAndTail(FILE_LIMIT - len(_CUT))
-        self.is_followed = self.is_closed = False
-        self._redact, self._file = redact, _OutputFile(path)
-        self._unsettled = b""  # the end of the stream, in which a secret may be incomplete
-        self._saving = threading.Lock()
-
-    def add(self, data: bytes) -> None:
-        if self.is_closed:
-            return
-        self.ends.add(data)
-        if self.is_followed:
-            self._append(data)
-
-    def follow(self) -> None:
-        """Write the stream to `path`, and keep that up to date until `close`."""
-        if self.is_closed:
-            self.save(self.text())
-        elif not self.is_followed:
-            self._append(self._kept())
-        self.is_followed = True
-
-    def close(self) -> None:
-        """Ignore whatever else arrives."""
-        self.is_closed = True
-        self._file.close()
-
-    def forget(self) -> None:
-        """Free the memory of a closed stream. The garbage collector may not come for hours."""
-        self.ends = HeadAndTail(0)
-
-    def text(self) -> str:
-        """Return all that was kept of the stream, as text that is not yet filtered."""
-        return _decode_output(self._kept())
-
-    def save(self, text: str) -> None:
-        """Write a closed stream's `text` over the file. A thread may do this."""
-        with self._saving:
-            self._file.replace(self._redact(text).encode(errors="replace"))
-
-    def where(self) -> str:
-        return self._file.where()
-
-    def _kept(self) -> bytes:
-        if not self.ends.omitted:
-            return bytes(self.ends)
-        # The filter would not know half a secret, so the two lines that were cut go too.
-        head, tail = self.ends.head, self.ends.tail
-        end, start = head.rfind(b"\n", -_MAX_UNSETTLED), tail.find(b"\n", 0, _MAX_UNSETTLED)
-        return b"".join([head[:end] if end >= 0 else head, _CUT, tail[start + 1 :]])
-
-    def _append(self, data: bytes) -> None:
-        data = self._unsettled + data
-        end = _settled_length(data)
-        self._unsettled = data[end:]
-        self._file.append(self._filtered(data[:end]), draft=self._filtered(self._unsettled))
-
-    def _filtered(self, data: bytes) -> bytes:
-        # Guessing an encoding is too slow for each piece. `save` does it once.
-        text = data.decode(errors="surrogateescape")
-        return self._redact(text).encode(errors="surrogateescape")
-
-
-def _settled_length(data: bytes) -> int:
-    """Return where the last whole line ends, or where a key begins that has not ended by then."""
-    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-    key = data.rfind(b"-----BEGIN ", -_MAX_UNSETTLED, end)
-    if key >= 0 and data.find(b"-----END ", key, end) < 0:
-        end = data.rfind(b"\n", 0, key) + 1
-    if len(data) - end > _MAX_UNSETTLED:  # a line with no end in sight is split between words
-        return data.rfind(b" ", -_MAX_UNSETTLED) + 1 or len(data)
-    return end
+        return data[: half - start] + CUT + data[-quarter:]
 
 
 def plain_text(output: str) -> str:
@@ -210,32 +118,11 @@ def _without_returns(line: str) -> str:
     return RETURN.join(parts)
 
 
-def _decode_output(output: bytes) -> str:
-    """Decode output in which a file in another encoding may stand between lines of UTF-8."""
-    with suppress(UnicodeDecodeError):
-        return output.decode()
-    if b"\0" in output:  # UTF-16, or no text at all
-        return decode(output)
-    lines = output.split(b"\n")
-    foreign = {line for line in lines if not line.isascii() and not _is_utf8(line)}
-    encoding = encoding_of(b"\n".join(line for line in lines if line in foreign))
-    return "\n".join(
-        line.decode(encoding if line in foreign else "utf-8", "replace") for line in lines
-    )
-
-
-def _is_utf8(line: bytes) -> bool:
-    """Tell whether a line is UTF-8, but for a stray byte beside characters that plainly are."""
-    text = line.decode(errors="ignore")
-    kept = text.encode()
-    return kept == line or (len(line) - len(kept) == 1 and any(c > "\u07ff" for c in text))
-
-
 def clip(text: str, limit: int, scratch: Path) -> str:
     """Cut filtered `text` to about `limit` characters. If it is cut, the whole goes to a file."""
     if len(text) <= limit:
         return text
-    copy = _OutputFile(scratch_file(scratch))
+    copy = OutputFile(scratch_file(scratch))
     copy.replace(text.encode(errors="replace"))
     return cut_middle(text, limit, copy.where())
 

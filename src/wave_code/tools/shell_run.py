@@ -13,10 +13,11 @@ from wave_code.protocol.errors import ConfigError, ToolError
 from wave_code.protocol.events import JobInfo
 from wave_code.store.conversation import text_tokens
 from wave_code.system.files import read_regular
-from wave_code.system.output import RETURN, Capture, cut_middle, plain_text, scratch_file
+from wave_code.system.output import RETURN, cut_middle, plain_text, scratch_file
 from wave_code.system.paths import private_dir
 from wave_code.system.processes import ProcessFamily, TimeLimit, shell_argv
 from wave_code.system.spawning import print_directory
+from wave_code.tools.capture import Capture
 
 if TYPE_CHECKING:
     from wave_code.sandbox.session import Confined, Sandbox
@@ -72,7 +73,8 @@ class ShellRun:
         self._command, self._ctx, self._family = command, ctx, family
         self._workdir, self._cwd = workdir, workdir or workspace.cwd
         self._for_user, self._limit = for_user, USER_LIMIT if for_user else MODEL_LIMIT
-        self._log = Capture(scratch_file(private_dir(workspace.scratch)), workspace.redact)
+        path = scratch_file(private_dir(workspace.scratch))
+        self._log = Capture(path, ctx.learn_from_output, workspace.redact)
         self._has_survivors = False  # its shell has exited, and something that it started has not
         self._has_daemon = False  # the same, for one that detached itself, and so is no job
         self._git_filter = GitFilter(ctx.policy, command, self._cwd)
@@ -223,7 +225,7 @@ class ShellRun:
         for note in notes:
             self._ctx.remind(note)
         if self._log.is_followed:
-            await self._save(await self._text())
+            await self._log.save(await self._text())
         self._log.forget()
 
     async def _outcome(self, summary: str, ending: str, code: int | None) -> Outcome:
@@ -250,7 +252,9 @@ class ShellRun:
         length = self._fitting_length(text)
         if self._has_survivors or self._log.is_followed or length < len(text):
             await self._save(whole)
-        return cut_middle(text, length, self._log.where()) if length < len(text) else text
+        if length >= len(text):
+            return text
+        return await asyncio.to_thread(cut_middle, text, length, self._log.where())
 
     async def _text(self) -> str:
         ends = self._log.ends
@@ -259,12 +263,11 @@ class ShellRun:
         return await asyncio.to_thread(self._log.text)
 
     async def _save(self, text: str) -> None:
-        """Write the output's file, without the secrets that the command itself has made."""
-        await self._ctx.learn_from_output(text)
         if self._log.is_closed:
-            await asyncio.to_thread(self._log.save, text)
+            await self._log.save(text)
         else:  # what it left running may print more
             self._log.follow()
+            await self._log.flush()
 
     def _fitting_length(self, text: str) -> int:
         """Return how many characters fit the limit in bytes and the share of the model's window."""
