@@ -47,6 +47,7 @@ class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._masks: dict[str, frozenset[str]] = {}  # each value, and the names it is masked behind
         self._ordered: list[tuple[str, frozenset[str]]] | None = []
+        self._halves: list[tuple[str, str]] = []  # each with its whole value
         self._key_lines: set[str] = set()
         self._withheld: set[str] = set()
         self._files: dict[str, tuple[int, int]] = {}
@@ -206,7 +207,9 @@ class Secrets:
             if self._ordered is None:
                 # Longest first, so that a secret inside another leaves no remainder.
                 self._ordered = sorted(self._masks.items(), key=lambda item: -len(item[0]))
-            masks = self._ordered
+                anywhere = (value for value, names in self._ordered if _ANYWHERE in names)
+                self._halves = [(half, value) for value in anywhere for half in _halves_of(value)]
+            masks, halves = self._ordered, self._halves
         for value, names in masks:
             if _ANYWHERE in names:
                 text = text.replace(value, REDACTED)
@@ -215,6 +218,9 @@ class Secrets:
         text = mask_shapes(text)
         if self._key_lines and has_base64_run(text, 40):
             text = re.sub(KEY_LINE, self._mask_key_line, text)
+        for half, value in halves:
+            if half in text:
+                text = _mask_remains(half, value, text)
         return text
 
     def _mask_key_line(self, found: re.Match[str]) -> str:
@@ -261,6 +267,22 @@ def _mask_behind(names: Iterable[str], value: str, text: str) -> str:
     """Mask the whole `value` where one of `names` is set to it, in any common syntax."""
     lead = rf"""(?:{"|".join(map(re.escape, sorted(names)))})[\\"' \t=:>]{{1,20}}"""
     return re.sub(rf"({lead}){re.escape(value)}(?![A-Za-z0-9_-])", rf"\1{REDACTED}", text)
+
+
+def _halves_of(value: str) -> list[str]:
+    """Return the halves by which a value is known after a cut. Words would be found elsewhere."""
+    size = len(value) // 2
+    return [half for half in (value[:size], value[-size:]) if size >= 8 and looks_random(half)]
+
+
+def _mask_remains(half: str, value: str, text: str) -> str:
+    """Mask a half of `value`, with what is left of the other half beside it."""
+    parts = text.split(half)
+    if value.startswith(half):
+        parts[1:] = [part.lstrip(value) for part in parts[1:]]
+    else:
+        parts[:-1] = [part.rstrip(value) for part in parts[:-1]]
+    return REDACTED.join(parts)
 
 
 def _password_in(url: str) -> str:

@@ -9,6 +9,7 @@ import msgspec
 
 from wave_code.protocol.messages import ToolCall
 
+_LONGEST_WORD = 200  # characters
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?"
 
 
@@ -84,14 +85,25 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[:width] + "…"
 
 
+def between_words(text: str, at: int, step: int) -> int:
+    """Move a cut back (-1) or on (1) to the end of a word.
+
+    A secret is known by its shape or by the name before it, so a cut must leave these together.
+    """
+    for place in range(at, at + step * _LONGEST_WORD, step):
+        if not 0 < place < len(text):
+            break
+        if re.search("[^!-~]|[,;&]", text[place - 1 : place + 1]):
+            return place
+    return at
+
+
 def abridged(text: str, limit: int) -> str:
     """Return the start and the end of a text that has more than `limit` characters."""
     if len(text) <= limit:
         return text
-    half = limit // 2
-    return (
-        f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
-    )
+    end, start = between_words(text, limit // 2, -1), between_words(text, len(text) - limit // 2, 1)
+    return f"{text[:end]}\n[{start - end:,} characters left out]\n{text[start:]}"
 
 
 def json_object(text: str) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import IO
 
-from wave_code.protocol.text import without_escapes
+from wave_code.protocol.text import between_words, without_escapes
 from wave_code.system.paths import private_dir
 
 FILE_LIMIT = 16_000_000  # bytes
@@ -142,7 +142,7 @@ def cut_middle(text: str, limit: int, where: str) -> str:
         kept[start] = line
         room -= len(line) + 1
     each = limit // 3 + room // 2
-    head_end, tail_start = each, len(text) - each
+    head_end, tail_start = between_words(text, each, -1), between_words(text, len(text) - each, 1)
     # Cut at line ends where that costs little, so that no half line misleads.
     if (end := text.rfind("\n", each // 2, head_end)) >= 0:
         head_end = end
@@ -170,7 +170,7 @@ def _failure_lines(text: str, start: int, end: int) -> dict[int, str]:
             first = text.rfind("\n", 0, at) + 1
             if (at := text.find("\n", at)) < 0:
                 at = len(text)
-            candidates[first] = text[first : min(at, first + _MAX_LINE)]
+            candidates[first] = text[first : min(at, between_words(text, first + _MAX_LINE, -1))]
     failure, success = re.compile(_FAILURE), re.compile(_SUCCESS)
     return {
         first: line

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from wave_code.core.workspace import Workspace
 from wave_code.protocol.errors import ToolError
+from wave_code.protocol.text import between_words
 from wave_code.system.files import encoding_of, open_regular
 from wave_code.system.look_alikes import look_alikes
 
@@ -94,7 +95,9 @@ def numbered(lines: Iterable[str], first: int) -> str:
 
 
 def shorten(line: str, width: int) -> str:
-    return line if len(line) <= width else f"{line[:width]} [... line cut]"
+    if len(line) <= width:
+        return line
+    return f"{line[: between_words(line, width, -1)]} [... line cut]"
 
 
 def text_of(data: bytes, encoding: str, label: str, errors: str) -> str:

@@ -15,7 +15,7 @@ from wave_code.core.tool import Output, ToolContext
 from wave_code.core.workspace import Workspace
 from wave_code.permissions.decide import unreadable
 from wave_code.protocol.errors import ToolError
-from wave_code.protocol.text import one_line, plural
+from wave_code.protocol.text import between_words, one_line, plural
 from wave_code.system.cancellation import cancel
 from wave_code.system.ripgrep import (
     TIME_LIMIT,
@@ -315,5 +315,5 @@ def _excerpt(line: bytes, match_start: int) -> str:
     if len(text) > WIDTH:
         start = len(line[:match_start].decode(errors="ignore"))
         if start > WIDTH // 2:
-            return f"[...] {shorten(text[start - WIDTH // 5 :], WIDTH)}"
+            return f"[...] {shorten(text[between_words(text, start - WIDTH // 5, -1) :], WIDTH)}"
     return shorten(text, WIDTH)
