@@ -91,6 +91,16 @@ async def test_an_ascii_file_gets_the_encoding_that_it_declares(box, opened, nam
     assert path.read_bytes() == f"{start}# café".encode(encoding)
 
 
+@pytest.mark.parametrize("word", ["模式", "系统状态", "目录"])
+async def test_declared_gbk_that_is_also_utf_8_does_not_become_a_mixture(box, opened, word):
+    data = f"# coding: gbk\nx = 1  # {word}\n".encode("gbk")
+    path = await opened(data, "a.py")
+    error = await box.error("Edit", file_path="a.py", old_string="1", new_string="'中文'")
+    assert "utf-8 or gbk" in error
+    await box("Edit", file_path="a.py", old_string="1", new_string="2")
+    assert path.read_bytes() == data.replace(b"1", b"2")
+
+
 async def test_a_declaration_counts_as_it_is_after_the_change(box, opened):
     path = await opened("# coding: gbk\n", "a.py")
     error = await box.error("Write", file_path="a.py", content="# coding: gbk\n# 🙂\n")

@@ -32,6 +32,10 @@ class Document:
             self.encoding = "gbk"  # whatever reads it may not know the larger set
         elif self.encoding != "utf-8" and not _encodes_to(text, self.encoding, data):
             raise ToolError(f"Saving {label} as {self.encoding} would alter it. Use Bash.")
+        if self.encoding == "utf-8" and (declared := _declared_encoding(text, label)):
+            # A word or two in GBK is often valid UTF-8 too, but then it has no Chinese character.
+            is_plain = data.isascii() or re.search("[^\0-\u07ff]", text)
+            self._rivals = [] if is_plain else [declared]
         self._is_ascii = bool(data) and self.encoding == "utf-8" and data.isascii()
         self._bom = "\ufeff" if text.startswith("\ufeff") else ""
         self._text = text.removeprefix(self._bom)
@@ -93,7 +97,7 @@ class Document:
             for rival in self._rivals:
                 if character.encode(rival, "ignore") != saved:
                     raise ToolError(
-                        f"{self._label} is not UTF-8, and has too little text to tell whether it "
+                        f"{self._label} has too little text to tell whether it "
                         f"is {self.encoding} or {rival}, which save {character!r} differently. "
                         "Use an escape, or ask which encoding it has and write it with Bash."
                     )
