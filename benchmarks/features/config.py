@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import os
 import tempfile
 import time
 from pathlib import Path
 
 from wave_code.config.load import load_config
 from wave_code.config.options import Options
-from wave_code.config.secret_files import secret_files_under
+from wave_code.config.secret_search import secret_files_under
 from wave_code.config.secrets import Secrets
 from wave_code.config.trust import ProjectTrust
 from wave_code.extensions.instructions import load_instructions
@@ -75,8 +74,7 @@ def secret_files(root, scale):
     for folder in (root / f"src{number}" for number in range(300 * scale)):
         for number in range(10):
             put(folder / f"m{number}.py", "")
-        os.utime(folder, (1, 1))  # a folder that has just changed is always listed again
-    return lambda: secret_files_under(root)
+    return lambda: secret_files_under(root, root / ".git")
 
 
 def measure(case, scale):

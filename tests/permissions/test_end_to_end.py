@@ -8,7 +8,7 @@ import pytest
 from support.model import call, calls, calls_many, says
 from support.needs import needs_sandbox
 from wave_code.commands.permissions import permissions
-from wave_code.config import secret_files
+from wave_code.config import secret_search
 from wave_code.protocol.errors import WaveError
 
 
@@ -223,7 +223,7 @@ async def test_permissions_removes_a_rule_from_the_session_and_its_file(session,
 async def test_a_search_beyond_the_secrets_that_were_learnt_needs_approval(
     session, model, project, tmp_path, monkeypatch, is_added
 ):
-    monkeypatch.setattr(secret_files, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(secret_search, "MAX_ENTRIES", 2)
     top = tmp_path / "added" if is_added else project
     (deep := top / "svc/api/conf/more").mkdir(parents=True)
     (deep / ".env").write_text("DB_PASSWORD=plum-Orchard-7731x\n")

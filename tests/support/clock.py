@@ -2,7 +2,7 @@
 
 import asyncio
 
-from wave_code.checkpoints.snapshots import CLOCK_TICK, SECOND
+from wave_code.system.file_times import CLOCK_TICK, SECOND
 
 
 async def settle():

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from wave_code.checkpoints.scanner import Scan
-from wave_code.checkpoints.snapshots import ABSENT, CLOCK_TICK, SECOND, SnapshotStore
+from wave_code.checkpoints.snapshots import ABSENT, SnapshotStore
 from wave_code.checkpoints.trees import blobs_in, differences
+from wave_code.system.file_times import CLOCK_TICK, SECOND
 
 _COMPRESSED = (b".gz", b".bz2", b".xz", b".zst")
 

@@ -11,8 +11,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from wave_code.checkpoints.snapshots import (
-    CLOCK_TICK,
-    SECOND,
     PathState,
     Tree,
     blob_id,
@@ -21,6 +19,7 @@ from wave_code.checkpoints.snapshots import (
 )
 from wave_code.protocol.errors import WaveError
 from wave_code.system import coverage
+from wave_code.system.file_times import CLOCK_TICK, SECOND, change_time, could_repeat
 from wave_code.system.paths import common_git_dir, git_dir
 
 # Git compares times in whole seconds, so it can miss a second change to a file. For each file that
@@ -341,11 +340,6 @@ def ignored_limit() -> Amount:
     return Amount(coverage.MAX_IGNORED_BYTES, coverage.MAX_IGNORED_FILES)
 
 
-def change_time(info: os.stat_result) -> int:
-    """Return when a file last changed. Except on Windows, no program can set this time back."""
-    return info.st_mtime_ns if os.name == "nt" else info.st_ctime_ns
-
-
 def present_second() -> int:
     """Return the start of the second that a change made now could be stamped with."""
     return (time.time_ns() - CLOCK_TICK) // SECOND * SECOND
@@ -356,11 +350,6 @@ def _implied_modes(usual: int) -> set[int]:
     if os.name == "nt" or not usual & stat.S_IRUSR:
         return {usual}
     return {usual, executable_mode(usual)}
-
-
-def could_repeat(changed_at: int, now: int) -> bool:
-    """Tell whether another change could get the same time. Some disks keep only whole seconds."""
-    return now - changed_at < (CLOCK_TICK if changed_at % SECOND else 2 * SECOND)
 
 
 def _unsaved(info: os.stat_result) -> PathState:

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from wave_code.checkpoints.snapshots import CLOCK_TICK
 from wave_code.system.coverage import Coverage
+from wave_code.system.file_times import CLOCK_TICK
 
 
 class OutsideSources:

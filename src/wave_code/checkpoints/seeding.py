@@ -13,10 +13,10 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 
-from wave_code.checkpoints.findings import Findings, change_time, could_repeat, present_second
-from wave_code.checkpoints.snapshots import SECOND
+from wave_code.checkpoints.findings import Findings, present_second
 from wave_code.system import coverage
 from wave_code.system.cancellation import beside
+from wave_code.system.file_times import SECOND, change_time, could_repeat
 from wave_code.system.git import Git, GitError
 from wave_code.system.paths import common_git_dir, git_dir
 

@@ -22,9 +22,6 @@ from wave_code.system.coverage import is_storable
 from wave_code.system.files import write_atomically, write_private
 from wave_code.system.paths import private_dir
 
-SECOND = 1_000_000_000  # nanoseconds
-CLOCK_TICK = 20_000_000  # file times come from a clock that can tick this rarely
-
 _SKELETON = {
     # This file outranks every `.gitattributes`, so bytes are stored as they are.
     "info/attributes": "* -text -eol -crlf -filter -ident -working-tree-encoding\n",

@@ -1,27 +1,20 @@
-"""Which files hold secrets, what they assign, and where in a tree they are."""
+"""Which files hold secrets, and what they assign."""
 
 import os
 import re
-import threading
-import time
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-
-from msgspec import Struct, field
 
 from wave_code.config.secret_shapes import is_placeholder, words_of
 from wave_code.system.files import decode, read_regular
 
 MAX_BYTES = 10_000_000  # of a secret file whose values are learnt
-MAX_ENTRIES = 200_000  # of a tree that is searched for secret files
 # What these hold was published, so it is nobody's secret.
 VENDORED = (".git", "node_modules", "site-packages", "__pycache__")
 CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
-_LARGE_TREE = 500  # folders
 _TEMPLATES = {"example", "sample", "template", "dist", "defaults", "tpl"}
 _CODE = (".py", ".js", ".ts", ".mjs", ".cjs", ".go", ".rs", ".md")
 _BACKUP = r"^#|^\.(?=\..*\.sw[op]$)|(~|#|\.(bak|backup|old|orig|save|sw[op]))$"
@@ -36,8 +29,8 @@ _MAYBE_CREDENTIALS = (
     *("auth.json", "credentials.json", "credentials.toml", "kubeconfig"),
     *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml"),
 )
-_STARTS = (".env", "..env", "#.env", ".dev.vars", "id_", *_CREDENTIALS, *_MAYBE_CREDENTIALS)
-_ENDINGS = (".env", ".tfvars", ".tfstate", *_KEY_STORES, *_MAYBE_KEYS, "~", ".bak", ".backup")
+NAME_STARTS = (".env", "..env", "#.env", ".dev.vars", "id_", *_CREDENTIALS, *_MAYBE_CREDENTIALS)
+NAME_ENDINGS = (".env", ".tfvars", ".tfstate", *_KEY_STORES, *_MAYBE_KEYS, "~", ".bak", ".backup")
 
 _PASSWORDS = ("password", "passwd", "passphrase", "secret", "token", "apikey", "credential")
 _SHORT_WORDS = {"pass", "pwd", "pw", "pat", "credentials", "secrets"}
@@ -80,7 +73,7 @@ class Strength(IntEnum):
 def may_be_secret(name: str) -> bool:
     """Test a file's name quickly, for walks over many. `secret_file_kind` has the last word."""
     name = name.lower()
-    return name.startswith(_STARTS) or name.endswith(_ENDINGS)
+    return name.startswith(NAME_STARTS) or name.endswith(NAME_ENDINGS)
 
 
 def secret_file_kind(path: str) -> str:
@@ -162,49 +155,6 @@ def _names_credential(before: str, word: str) -> bool:
     return word.endswith(_PASSWORDS) or word in _SHORT_WORDS
 
 
-class _Listing(Struct, frozen=True):
-    changed: int  # the folder's time of change; 0 if it was too recent to rely on
-    size: int
-    folders: list[str]
-    files: list[str]
-
-
-class _Tree(Struct):
-    listings: dict[str, _Listing] = {}
-    checked: float = 0
-    is_whole: bool = False
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-def secret_files_under(top: Path | str, max_age: float = 0) -> list[str]:
-    """Return the secret files in a tree, nearest first, among its first `MAX_ENTRIES` entries.
-
-    A later call lists only the folders that have changed. For `max_age` seconds, it checks only
-    the top folder of a large tree.
-    """
-    tree = _tree(top := str(top))
-    with tree.lock:  # a search that is under way leaves little for this one to do
-        if len(tree.listings) > _LARGE_TREE and time.monotonic() - tree.checked < max_age:
-            listings = tree.listings | {top: _list(top, tree.listings.get(top))}
-        else:
-            listings, pending, count = {}, [top], 0
-            for folder in pending:
-                listing = listings[folder] = _list(folder, tree.listings.get(folder), folder != top)
-                pending += listing.folders
-                if (count := count + listing.size) > MAX_ENTRIES:
-                    break
-            tree.is_whole = count <= MAX_ENTRIES
-            tree.listings, tree.checked = listings, time.monotonic()
-    return [path for it in listings.values() for path in it.files if secret_file_kind(path)]
-
-
-def is_searched_whole(top: Path) -> bool:
-    """Tell whether `secret_files_under(top)` reaches every folder. It runs if it has not yet."""
-    if not _tree(str(top)).listings:
-        secret_files_under(top)
-    return _tree(str(top)).is_whole
-
-
 def secret_files_in(folder: Path) -> list[str]:
     """Return the secret files that lie directly in a folder."""
     try:
@@ -212,32 +162,3 @@ def secret_files_in(folder: Path) -> list[str]:
     except OSError:
         return []
     return [path for path in paths if secret_file_kind(path)]
-
-
-@lru_cache(maxsize=16)
-def _tree(top: str) -> _Tree:
-    return _Tree()
-
-
-def _list(folder: str, known: _Listing | None, skip_caches: bool = False) -> _Listing:
-    try:
-        changed = os.stat(folder).st_mtime_ns
-        if known and known.changed == changed:
-            return known
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-    except OSError:
-        return _Listing(0, 0, [], [])
-    if time.time_ns() - changed < 2_000_000_000:  # a further change could get the same time
-        changed = 0
-    folders, files = [], []
-    for entry in entries:
-        name = entry.name
-        if skip_caches and name in CACHE_MARKS:
-            return _Listing(changed, len(entries), [], [])
-        if entry.is_dir(follow_symlinks=False):
-            if name not in VENDORED:
-                folders.append(entry.path)
-        elif may_be_secret(name):
-            files.append(entry.path)
-    return _Listing(changed, len(entries), folders, files)

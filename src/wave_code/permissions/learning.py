@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from wave_code.config.load import Config
-from wave_code.config.secret_files import VENDORED, secret_files_in, secret_files_under
+from wave_code.config.secret_files import VENDORED, secret_files_in
+from wave_code.config.secret_search import secret_files_under
 from wave_code.config.secret_shapes import has_base64_run
 from wave_code.config.secrets import Secrets
 from wave_code.permissions.guarded import CREDENTIALS, secret_kind
@@ -88,7 +89,7 @@ async def _make_pass(secrets: Secrets, policy: Policy, *, afresh: bool = False) 
     async with _locks.setdefault(secrets, asyncio.Lock()):
         last = _passes.get(secrets)
         if last is None and policy.fenced:  # the user's piped text comes from that checkout
-            await asyncio.to_thread(_learn_under, secrets, policy.fenced)
+            await asyncio.to_thread(_learn_under, secrets, policy.fenced, policy.data)
         if afresh or last is None or not last.is_current(policy):
             max_age = 0 if afresh else _MAX_AGE
             _passes[secrets] = await asyncio.to_thread(_learn_all, secrets, policy, max_age)
@@ -123,15 +124,15 @@ def _learn_all(secrets: Secrets, policy: Policy, max_age: float) -> _Pass:
     stamps = {str(policy.root): _stamp(str(policy.root))}
     paths = secret_files_in(policy.root)
     for top in (policy.project, *policy.added):
-        paths += secret_files_under(top, max_age)
+        paths += secret_files_under(top, policy.data, max_age)
     stamps |= {path: _stamp(path) for path in paths[:_MAX_WATCHED]}
     for path in (*paths, *(f"{policy.home}{os.sep}{name}" for name in CREDENTIALS)):
         secrets.add_file(path)
     return _Pass(policy.zone, time.monotonic(), stamps)
 
 
-def _learn_under(secrets: Secrets, top: Path) -> None:
-    for path in secret_files_under(top, _MAX_AGE):
+def _learn_under(secrets: Secrets, top: Path, data: Path) -> None:
+    for path in secret_files_under(top, data, _MAX_AGE):
         secrets.add_file(path)
 
 

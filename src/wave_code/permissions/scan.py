@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from wave_code.config.secret_files import CACHE_MARKS, VENDORED, may_be_secret, read_secret
-from wave_code.config.secret_files import MAX_ENTRIES as MAX_ENTRIES
+from wave_code.config.secret_search import MAX_ENTRIES as MAX_ENTRIES
 from wave_code.permissions.file_rules import in_zone, matchers
 from wave_code.permissions.policy import Policy
 

@@ -1,7 +1,6 @@
 """Finding the files of a project that commands must not read or change."""
 
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,16 +12,15 @@ from wave_code.permissions.policy import Policy
 from wave_code.permissions.protected import PROTECTED
 from wave_code.sandbox.folder_watch import FolderWatch
 from wave_code.system.coverage import is_dependency_folder
+from wave_code.system.file_times import folder_stamp
 
 MAX_ENTRIES = 300_000
 _PROTECTED = frozenset(PROTECTED)
 _LARGE_TREE = 200  # folders; a smaller tree is checked in less time than a watch takes to close
-_TICK = 50_000_000  # nanoseconds; a folder can change twice within one tick of the clock
-_SECOND = 1_000_000_000
 
 
 class _Listing(Struct, frozen=True):
-    changed: int  # the folder's change time, or 0 if that is too recent to rely on
+    stamp: int
     entries: int
     folders: list[str]  # as paths from the top
     found: list[Path]
@@ -78,10 +76,8 @@ class GuardedFiles:
     def _list(self, policy: Policy, top: Path, folder: str, known: _Listing | None) -> _Listing:
         place = str(top) if folder == "." else os.path.join(top, folder)
         try:
-            changed = os.stat(place).st_ctime_ns
-            if known and known.changed == changed:
+            if (stamp := folder_stamp(place)) and known and known.stamp == stamp:
                 return known
-            settled = time.time_ns() - changed > (_TICK if changed % _SECOND else 2 * _SECOND)
             with os.scandir(place) as listing:
                 entries = list(listing)
         except OSError:
@@ -104,4 +100,4 @@ class GuardedFiles:
         if os.path.basename(folder) in _PROTECTED and "worktrees" in names:
             names.remove("worktrees")  # those belong to other sessions
         folders = [f"{folder}/{name}".removeprefix("./") for name in names]
-        return _Listing(changed if settled else 0, len(entries), folders, found)
+        return _Listing(stamp, len(entries), folders, found)

@@ -8,7 +8,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from wave_code.config.secret_files import holds_credential, is_searched_whole
+from wave_code.config.secret_files import holds_credential
+from wave_code.config.secret_search import is_searched_whole
 from wave_code.permissions import file_rules, scan
 from wave_code.permissions.guarded import may_be_secret, within
 from wave_code.permissions.policy import Decision, Policy
@@ -156,7 +157,7 @@ def _values_are_learnt(policy: Policy, folder: str) -> bool:
     private = any(within(str(it), folder) for it in (policy.home, policy.data))
     dotted = folder.startswith(f"{policy.home}{os.sep}.") or within(folder, policy.data)
     tops = (policy.project, *policy.added)
-    known = any(within(folder, top) and is_searched_whole(top) for top in tops)
+    known = any(within(folder, top) and is_searched_whole(top, policy.data) for top in tops)
     return known and not private and not dotted
 
 
