@@ -110,16 +110,18 @@ async def test_a_version_that_was_committed_needs_no_branch(history, git):
     assert (git("show", ":a"), rescued(git)) == ("later", [])
 
 
-@pytest.mark.parametrize(
-    ("setup", "command"),
-    [
-        ("true", "echo 2 > new; git add new"),
-        ("echo 2 > new; git add -N new", "git reset -q --hard"),
-    ],
-)
-async def test_other_changes_to_the_index_are_named(history, setup, command):
-    history.user(setup)
+@pytest.mark.parametrize("command", ["git reset -q --hard", "git add -u", "rm -rf .git"])
+async def test_the_marks_of_add_n_come_back(history, index, command):
+    history.user("echo 2 | tee '新*' 新的; git add -N ':(literal)新*'; git rm -q --cached b")
+    history.user("git add -N b")
+    before = index()
     await history.turn(command)
+    await history.rewind()
+    assert index() == before
+
+
+async def test_other_changes_to_the_index_are_named(history):
+    await history.turn("echo 2 > new; git add new")
     await history.rewind()
     [repair] = history.repairs
     assert (repair.additions, repair.left) == ([], ["What is staged has changed for new."])

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import CheckpointSpan
+from wave_code.checkpoints.operations import Operation, can_resume, commits_of, kind_of, resume
 from wave_code.checkpoints.repositories import (
     Repository,
     RepositoryChange,
@@ -20,6 +21,7 @@ from wave_code.checkpoints.repositories import (
     load_repository,
     pack_history,
     read_repository,
+    taken_back,
 )
 from wave_code.checkpoints.snapshots import (
     SnapshotStore,
@@ -33,7 +35,7 @@ from wave_code.checkpoints.sparse import (
     read_sparseness,
     set_sparseness,
 )
-from wave_code.checkpoints.staging import Entries, plan_staging, stage
+from wave_code.checkpoints.staging import Entries, brings_back, plan_staging, stage
 from wave_code.protocol.text import first_few, printable
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, GitError
@@ -51,6 +53,7 @@ class Repair(Struct):
     refs: dict[bytes, str] = {}
     stashes: dict[str, bytes] = {}  # the oldest first
     staged: Entries = {}
+    operation: Operation = {}
     sparseness: tuple[Sparseness, Sparseness] | None = None  # as it is, and as it should be
     left: list[str] = []  # each is a sentence
 
@@ -62,8 +65,12 @@ class Repair(Struct):
         else:
             phrases = [f"{_describe(name)} at {commit[:7]}" for name, commit in self.refs.items()]
             phrases += [f"the stash {_text(message)}" for message in self.stashes.values()]
-        if self.staged:
-            phrases.append(f"what was staged for {_few(self.staged)}")
+        if self.operation:
+            phrases.append(f"the unfinished {kind_of(self.operation)}")
+        if conflicts := {name for name, entry in self.staged.items() if entry.sides}:
+            phrases.append(f"the conflicts in {_few(conflicts)}")
+        if others := self.staged.keys() - conflicts:
+            phrases.append(f"what was staged for {_few(others)}")
         if self.sparseness:
             phrases.append("the sparse-checkout patterns")
         return phrases
@@ -121,8 +128,8 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
     git = await git.without_filters()
     common = common_git_dir(checkout) or checkout
     present = await read_repository(checkout, env)
-    wanted = {*repair.refs.values(), *repair.stashes}
-    wanted.update(entry.blob for entry in repair.staged.values() if entry.has_content)
+    wanted = {*repair.refs.values(), *repair.stashes, *commits_of(repair.operation)}
+    wanted.update(blob for entry in repair.staged.values() for blob in entry.blobs)
     if is_new and old:
         wanted |= old.tips
     if wanted:
@@ -149,6 +156,7 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
         await git("read-tree", "HEAD", codes=(0, 128))  # it may have had no commit
     if repair.staged:
         await stage(git, repair.staged)
+    resume(checkout, repair.operation)
     if repair.sparseness:
         await set_sparseness(git, *repair.sparseness)
     elif is_new and old and old.sparse_patterns:
@@ -202,7 +210,7 @@ async def _plan(
             repair.refs[rescue] = commit
     if old := repair.recreate:
         head = {name: commit for name, commit in old.refs.items() if name == b"HEAD"}
-        now = replace(old, refs=repair.refs | head, stashes=repair.stashes, staged={})
+        now = replace(old, refs=repair.refs | head, stashes=repair.stashes, staged={}, operation={})
     await _plan_index(store, repair, changes, now, env)
 
 
@@ -217,7 +225,15 @@ async def _plan_index(
     git = Git.for_store(store.path, store.path, env)
     if not repair.recreate and (common := common_git_dir(repair.checkout)):
         git = git.borrowing(common / "objects")
-    staging = await plan_staging(git, Git.for_user(repair.checkout, env).offline(), changes, now)
+    user_git, staging = Git.for_user(repair.checkout, env).offline(), None
+    if then := _resumable(changes, now):
+        staging = await plan_staging(git, user_git, changes, replace(now, operation=then.operation))
+        # With part of its index missing, a merge would silently drop the other side's changes.
+        if brings_back(staging.entries, then, now):
+            repair.operation = then.operation
+    if not (staging and repair.operation):
+        staging = await plan_staging(git, user_git, changes, now)
+    repair.left += _about_operations(changes, repair.operation or now.operation)
     repair.staged = staging.entries
     if staging.differing and changes[0].old is not _NOTHING:
         repair.left.append(f"What is staged has changed for {_few(staging.differing)}.")
@@ -231,6 +247,27 @@ async def _plan_index(
             repair.sparseness = present, target
         if target != first:
             repair.left.append("Its sparse-checkout patterns changed.")
+
+
+def _resumable(changes: list[RepositoryChange], now: Repository) -> Repository | None:
+    """Return the state before the agent ended an operation, if that can go on from here."""
+    moves = [(c.old.operation, c.new.operation, c.allowed) for c in changes]
+    if kind_of(now.operation) or not can_resume(target := taken_back(now.operation, moves)):
+        return None
+    then = next(change.old for change in changes if change.old.operation == target)
+    return then if (then.branch, then.head) == (now.branch, now.head) else None
+
+
+def _about_operations(changes: list[RepositoryChange], final: Operation) -> list[str]:
+    """Return a sentence for an operation that stays ended, and for one that stays begun."""
+    kinds = [(kind_of(c.old.operation), kind_of(c.new.operation)) for c in changes]
+    moves, present = [(old, new) for old, new in kinds if old != new], kind_of(final)
+    if not moves or (first := moves[0][0]) == present:
+        return []
+    sentences = [f"The {first} that was in progress has ended."] if first else []
+    if present and present == moves[-1][1]:
+        sentences.append(f"A {present} has begun, and is still in progress.")
+    return sentences
 
 
 def _plan_ref(

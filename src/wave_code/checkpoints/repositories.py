@@ -16,7 +16,9 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from wave_code.checkpoints.operations import Operation, autostashes, commits_of, read_operation
 from wave_code.checkpoints.snapshots import LostError, SnapshotStore, blob_id
 from wave_code.checkpoints.trees import EMPTY_TREE, blob_sizes, lines
 from wave_code.system.git import Git, GitError
@@ -29,6 +31,7 @@ _OWN_FILES = ("HEAD", "reftable/tables.list", "config.worktree", "info/sparse-ch
 _BLOB_MODES = ("100644", "100755", "120000")
 
 T = TypeVar("T")
+Sides = tuple[tuple[str, str, str], ...]  # of a conflict: the mode, blob and stage of each
 
 
 class Repository(Struct, frozen=True, omit_defaults=True):
@@ -47,10 +50,13 @@ class Repository(Struct, frozen=True, omit_defaults=True):
     staged_modes: dict[bytes, str] = {}
     worktree_config: bytes = b""
     sparse_patterns: bytes | None = None  # None in older snapshots
+    conflicts: dict[bytes, Sides] = {}
+    intended: frozenset[bytes] = frozenset()  # the files from `git add -N`
+    operation: Operation = {}
 
     @property
     def tips(self) -> set[str]:
-        return {*self.refs.values(), *self.stashes}
+        return {*self.refs.values(), *self.stashes, *commits_of(self.operation)}
 
     @property
     def head(self) -> str:
@@ -60,7 +66,9 @@ class Repository(Struct, frozen=True, omit_defaults=True):
 
     @property
     def staged_blobs(self) -> set[str]:
-        return {self.staged[n] for n, mode in self.staged_modes.items() if mode in _BLOB_MODES}
+        entries = [(mode, self.staged[name]) for name, mode in self.staged_modes.items()]
+        entries += (side[:2] for sides in self.conflicts.values() for side in sides)
+        return {blob for mode, blob in entries if mode in _BLOB_MODES}
 
 
 class RepositoryChange(Struct, frozen=True):
@@ -99,6 +107,7 @@ def fingerprint(checkout: Path) -> str:
         for folder, _, names in os.walk(common / "refs" / kind):
             files += (Path(folder, name) for name in names)
     parts: list[object] = [(str(file), _read(file)) for file in files]
+    parts += read_operation(checkout).items()
     for large in (common / "packed-refs", own / "index"):
         with suppress(OSError):
             info = large.stat()
@@ -112,10 +121,11 @@ async def read_repository(checkout: Path, env: Mapping[str, str]) -> Repository:
     listing = await git("show-ref", "--head", "--heads", "--tags", codes=(0, 1))
     pairs = (line.split(b" ", 1) for line in listing.splitlines())
     refs = {name: commit.decode() for commit, name in pairs}
-    staged, staged_modes = await _staged(git, refs.get(b"HEAD", EMPTY_TREE))
+    index = await _read_index(git, refs.get(b"HEAD", EMPTY_TREE))
     if branch := git_branch(checkout):
         refs.pop(b"HEAD", None)
-    stashes: dict[str, bytes] = {}
+    operation = read_operation(checkout)
+    stashes = dict.fromkeys(autostashes(operation), b"autostash")
     if (common / "logs/refs/stash").exists() or (common / "reftable").exists():
         form = ("--no-show-signature", "--format=%H %gs", "--ignore-missing")
         for line in (await git("log", "--walk-reflogs", *form, "refs/stash", "--")).splitlines():
@@ -126,24 +136,24 @@ async def read_repository(checkout: Path, env: Mapping[str, str]) -> Repository:
     place = re.sub(rb"/\.wave/worktrees/[^/]+", b"", os.fsencode(common.as_posix()))
     history = hashlib.sha1(place + shallow, usedforsecurity=False).hexdigest()
     own = git_dir(checkout) or checkout
-    return Repository(
-        branch,
-        refs,
-        stashes,
-        staged,
+    return replace(
+        index,
+        branch=branch,
+        refs=refs,
+        stashes=stashes,
         link=_read(checkout / ".git"),
         config=_read(common / "config"),
         shallow=shallow,
         exclude=_read(common / "info" / "exclude"),
         history=history,
-        staged_modes=staged_modes,
         worktree_config=_read(own / "config.worktree"),
         sparse_patterns=_read(own / "info" / "sparse-checkout"),
+        operation=operation,
     )
 
 
-async def _staged(git: Git, head: str) -> tuple[dict[bytes, str], dict[bytes, str]]:
-    """Return the staged blobs and modes, or none if the index or the commit cannot be read."""
+async def _read_index(git: Git, head: str) -> Repository:
+    """Return only what is staged, or nothing if the index or the commit cannot be read."""
 
     async def changes(*options: str) -> dict[bytes, list[str]]:
         return await git.raw_changes("diff-index", "--cached", *options, head, "--")
@@ -153,13 +163,25 @@ async def _staged(git: Git, head: str) -> tuple[dict[bytes, str], dict[bytes, st
         blobs = {name: blob for name, (_, _, _, blob, _) in listed.items()}
         if blob_id(b"") in blobs.values():  # which is also how `git add -N` looks
             real = await changes("--ita-invisible-in-index")
+        conflicts = await _conflicts(git) if any(row[4] == "U" for row in real.values()) else {}
     except GitError:
-        return {}, {}
-    return blobs, {
+        return Repository()
+    modes = {
         name: mode
         for name, (_, mode, _, blob, status) in real.items()
         if status != "U" and blob == blobs.get(name)
     }
+    intended = frozenset(blobs.keys() - modes.keys() - conflicts.keys())
+    return Repository(staged=blobs, staged_modes=modes, conflicts=conflicts, intended=intended)
+
+
+async def _conflicts(git: Git) -> dict[bytes, Sides]:
+    found: dict[bytes, Sides] = {}
+    for line in await git.names("ls-files", "--unmerged", "-z"):
+        about, _, name = line.partition(b"\t")
+        mode, blob, stage = about.decode().split()
+        found[name] = (*found.get(name, ()), (mode, blob, stage))
+    return found
 
 
 async def save_repository(

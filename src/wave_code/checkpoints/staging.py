@@ -1,16 +1,18 @@
 """Bringing back what the user had staged.
 
 A version goes back into the index if that replaces nothing that is only there, and if no commit
-has changed its file since. Otherwise it goes into a commit of its own.
+has changed its file since. Otherwise it goes into a commit of its own. A conflict goes back only
+into the step of the merge or rebase that it came from.
 """
 
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from wave_code.checkpoints.repositories import Repository, RepositoryChange, taken_back
+from wave_code.checkpoints.repositories import Repository, RepositoryChange, Sides, taken_back
 from wave_code.checkpoints.trees import blob_sizes, lines
 from wave_code.system.git import Git, GitError, nul_ended
 
@@ -24,12 +26,21 @@ _SIGNATURE = {
 
 
 class IndexEntry(Struct, frozen=True):
-    mode: str  # empty if the entry cannot be made again
+    mode: str  # empty for a conflict, for a file from `git add -N`, and in older snapshots
     blob: str
+    sides: Sides = ()  # of a conflict
+    intended: bool = False  # it is from `git add -N`
 
     @property
     def has_content(self) -> bool:
         return self.mode not in ("", _DELETED, _SUBMODULE)
+
+    @property
+    def blobs(self) -> set[str]:
+        """What the repository must have for this entry."""
+        if self.has_content:
+            return {self.blob}
+        return {blob for mode, blob, _ in self.sides if mode != _SUBMODULE}
 
 
 Entries = dict[bytes, IndexEntry]
@@ -54,13 +65,15 @@ async def plan_staging(
             if _entry(change.old, name) != _entry(change.new, name):
                 moves.setdefault(name, []).append(change)
     lost = {name: list(_users_versions(name, moved)) for name, moved in moves.items()}
-    blobs = {entry.blob for found in lost.values() for entry, _ in found if entry.has_content}
+    blobs = {blob for found in lost.values() for entry, _ in found for blob in entry.blobs}
     stored = await blob_sizes(git, blobs)
 
     by_head: dict[str, Entries] = {}
     for name, moved in moves.items():
         for entry, old in lost[name][-1:]:
-            is_stored = entry.blob in stored or not entry.has_content
+            if entry.sides and (old.head, old.operation) != (now.head, now.operation):
+                continue
+            is_stored = entry.blobs <= stored.keys()
             present = _entry(now, name)
             steps = [(_entry(it.old, name), _entry(it.new, name), it.allowed) for it in moved]
             if is_stored and entry != present and entry == taken_back(present, steps):
@@ -75,7 +88,7 @@ async def plan_staging(
         (name, entry)
         for name, found in sorted(lost.items())
         for entry, _ in found
-        if entry.blob in stored and entry != final[name]
+        if entry.has_content and entry.blob in stored and entry != final[name]
     ]
     committed = await _new_objects(git, changes[0].old, now) if others else set()
     rescues = {
@@ -86,15 +99,30 @@ async def plan_staging(
     return StagingPlan(entries, rescues, differing)
 
 
+def brings_back(entries: Entries, then: Repository, now: Repository) -> bool:
+    """Tell whether these entries leave the index with all that was staged `then`."""
+    return all((entries.get(n) or _entry(now, n)) == _entry(then, n) for n in then.staged)
+
+
 async def stage(git: Git, entries: Entries) -> None:
     """Put entries in an index. Their blobs must be in the repository."""
-    rows = (f"{it.mode} {it.blob}\t".encode() + name for name, it in entries.items())
+    rows = []
+    for name, entry in entries.items():
+        # With no mode, the first row clears the file's place.
+        versions = [(entry.mode or _DELETED, entry.blob, "0"), *entry.sides]
+        rows += [" ".join(version).encode() + b"\t" + name for version in versions]
     await git("update-index", "-z", "--index-info", stdin=nul_ended(rows))
+    intended = (name for name, entry in entries.items() if entry.intended)
+    if names := [name for name in intended if os.path.lexists(git.cwd / os.fsdecode(name))]:
+        marking = ("add", "-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
+        await git("--literal-pathspecs", *marking, stdin=nul_ended(names))
 
 
 def _entry(repository: Repository, name: bytes) -> IndexEntry | None:
-    blob = repository.staged.get(name)
-    return IndexEntry(repository.staged_modes.get(name, ""), blob) if blob else None
+    if not (blob := repository.staged.get(name)):
+        return None
+    mode, sides = repository.staged_modes.get(name, ""), repository.conflicts.get(name, ())
+    return IndexEntry(mode, blob, sides, name in repository.intended)
 
 
 def _users_versions(
@@ -104,7 +132,8 @@ def _users_versions(
     made = set()
     for move in moves:
         entry = _entry(move.old, name)
-        if entry and entry.mode and entry not in made and move.allowed:
+        is_whole = entry and (entry.mode or entry.sides or entry.intended)
+        if entry and is_whole and entry not in made and move.allowed:
             yield entry, move.old
         if move.allowed:
             made.add(_entry(move.new, name))
