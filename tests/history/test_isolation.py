@@ -69,6 +69,7 @@ async def test_the_patch_makes_the_same_change_here(options, history, project, g
         ("git clone -q ../../../../lib inner", "inner"),
         ("echo 2 > new; git add new; rm new", "new"),
         ("echo 2 > lib/f; git -C lib add f; echo 1 > lib/f", "lib/f"),
+        ("echo 2 > app/a; ! git rebase -q --autostash --exec false HEAD~", "an unfinished rebase"),
         ("mkdir env; touch env/pyvenv.cfg env/train.py", "env"),
         ("mkdir node_modules; touch node_modules/a; git add .; git commit -qm y", "node_modules"),
     ],

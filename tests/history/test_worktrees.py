@@ -173,6 +173,11 @@ async def test_an_untouched_one_is_deleted_with_its_branch(create, git, commit, 
             "git switch -q --detach; git commit -q --allow-empty -m x; rm a",
             "1 changed file and 1 commit",
         ),
+        (
+            "echo 2 > a; git rebase -q --autostash --exec false HEAD~ || true",
+            "an unfinished rebase",
+        ),
+        ("git bisect start", "an unfinished bisect"),
         ("echo junk > .git", "contents that could not be checked"),
     ],
 )

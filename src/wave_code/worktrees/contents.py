@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from wave_code.checkpoints.conversions import convert_changes
+from wave_code.checkpoints.operations import kind_of, read_operation
 from wave_code.checkpoints.patches import make_patch
 from wave_code.checkpoints.repositories import is_checkout, load_repository, read_repository
 from wave_code.checkpoints.scanner import Scanner
@@ -42,15 +43,18 @@ class WorktreeChanges(Struct, frozen=True):
     commits: int = 0
     doubt: str = ""  # why it cannot be told, which counts as a change
     shared: bool = False  # so does another session, which may be about to make one
+    unfinished: str = ""  # a phrase for a rebase or the like, which may hold an autostash
 
     def __bool__(self) -> bool:
-        return bool(self.files or self.commits or self.doubt or self.shared)
+        return bool(self.files or self.commits or self.doubt or self.shared or self.unfinished)
 
     def __str__(self) -> str:
         if self.doubt:
             return f"contents that could not be checked ({self.doubt})"
         counts = ((self.files, "changed file"), (self.commits, "commit"))
         held = [plural(count, what) for count, what in counts if count]
+        if self.unfinished:
+            held.append(self.unfinished)
         if self.shared:
             held.append("another session in it")
         return " and ".join(held) or "no changes"
@@ -68,7 +72,7 @@ async def worktree_changes(worktree: Worktree, env: Mapping[str, str]) -> Worktr
         files = await look.uncommitted() | await look.unvouched()
         commits = await look.own_commits() | await look.inner_commits()
         shared = is_shared(data_dir(env), worktree.path)
-        return WorktreeChanges(len(files), len(commits), shared=shared)
+        return WorktreeChanges(len(files), len(commits), shared=shared, unfinished=look.unfinished)
     except (OSError, WaveError) as error:
         return WorktreeChanges(doubt=str(error))
 
@@ -99,6 +103,8 @@ async def worktree_patch(
         lacks.append(plural(len(commits), "commit"))
     if stashes := await look.own_stashes():
         lacks.append(f"what was stashed ({first_few([commit[:7] for commit in stashes], 5)})")
+    if unfinished := look.unfinished:
+        lacks.append(unfinished)
     return WorktreePatch(patch, " and ".join(lacks))
 
 
@@ -142,6 +148,13 @@ class _Look:
         if self._worktree.is_checkout:
             found.add(b"")
         return sorted(found, reverse=True)
+
+    @property
+    def unfinished(self) -> str:
+        """A phrase for an operation that is in progress in any checkout, or nothing."""
+        folders = (self._worktree.path / os.fsdecode(name) for name in self.checkouts)
+        kinds = (kind_of(read_operation(folder)) for folder in folders)
+        return next((f"an unfinished {kind}" for kind in kinds if kind), "")
 
     async def uncommitted(self) -> set[bytes]:
         """Return what git calls changed, staged or untracked."""
