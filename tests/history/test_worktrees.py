@@ -108,6 +108,24 @@ async def test_an_existing_folder_or_branch_is_reused(create, commit, bare_env):
     assert str(await worktree_changes(worktree, bare_env)) == "1 commit"
 
 
+async def test_it_can_be_returned_to_after_the_project_was_moved(create, git, project, bare_env):
+    ((await create()).path / "work").touch()
+    moved = project.rename(project.with_name("项目"))
+    worktree = await create(cwd=moved)
+    assert git("status", "--porcelain", "-b", cwd=worktree.path) == "## worktree-w\n?? work"
+    assert "prunable" not in git("worktree", "list", cwd=moved)
+    assert str(await worktree_changes(worktree, bare_env)) == "1 changed file"
+
+
+async def test_a_copy_of_the_project_does_not_take_the_originals_worktree(create, git, project):
+    await create()
+    listed = git("worktree", "list")
+    copy = shutil.copytree(project, project.with_name("copy"))
+    with pytest.raises(WaveError, match="not a worktree of this repository"):
+        await create(cwd=copy)
+    assert git("worktree", "list") == listed
+
+
 async def test_a_folder_that_is_no_worktree_is_not_taken_over(create, git, project):
     (project / ".wave/worktrees/w").mkdir(parents=True)
     (project / ".wave/worktrees/w/mine").touch()

@@ -65,6 +65,17 @@ async def demolish(worktree: Worktree, git: Git) -> None:
             await _retried(git, "branch", "-D", worktree.branch)
 
 
+async def reconnect(worktree: Worktree, env: Mapping[str, str]) -> None:
+    """Mend git's links to and from a worktree whose project has been moved or renamed.
+
+    In a copy of the project they still work, and lead to the original. Those are left alone.
+    """
+    link = worktree.path / ".git"
+    if link.is_file() and (record := git_dir(worktree.path)) and not record.exists():
+        with suppress(GitError):  # git has forgotten it
+            await Git.for_user(worktree.main, env)("worktree", "repair", str(worktree.path))
+
+
 async def clear_abandoned(main: Path) -> None:
     """Delete what a process was building or removing when it died."""
     for held in abandoned_folders(main / FOLDER):

@@ -17,7 +17,7 @@ from wave_code.protocol.hooks import HookResult, Hooks
 from wave_code.protocol.text import first_few, printable
 from wave_code.system.git import Git, GitError
 from wave_code.system.paths import data_dir, git_branch, main_repo_root, repo_root
-from wave_code.worktrees.building import FOLDER, build, demolish, missing_submodules
+from wave_code.worktrees.building import FOLDER, build, demolish, missing_submodules, reconnect
 from wave_code.worktrees.contents import WorktreeChanges, worktree_changes
 from wave_code.worktrees.occupancy import is_occupied
 from wave_code.worktrees.origins import (
@@ -66,6 +66,7 @@ async def create_worktree(
         raise WaveError(f"A worktree needs a git repository, and {config.root} is not in one.")
     worktree = Worktree((main / FOLDER / name).resolve(), name, f"worktree-{name}", main)
     try:
+        await reconnect(worktree, env)
         if worktree_at(worktree.path) != worktree:
             await _create(config, worktree, base)
     except (OSError, GitError) as error:
