@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.command import Command
 from support.model import calls, says
 from wave_code.checkpoints import restore, scanner
 from wave_code.checkpoints.findings import Amount
@@ -144,6 +145,24 @@ async def test_a_file_that_cannot_be_restored_leaves_the_conversation_in_place(
         await chat.send("/rewind 1 both")
     assert files(project) == {"a.txt": "3", "b.txt": "3"}
     assert len(await titles(chat)) == 3
+
+
+@pytest.mark.skipif(not shutil.which("setpriv"), reason="needs setpriv")
+def test_a_read_only_folder_is_restored_and_stays_read_only(model, history, project, env):
+    # Root could write in the folder whatever its mode.
+    without_powers = ["--bounding-set=-all"] if os.geteuid() == 0 else []
+    setpriv = Command("setpriv", project, env)
+    history.user("mkdir -p vendor/sub; touch vendor/a vendor/b vendor/sub/c; chmod -R a-w vendor")
+    before = history.picture(project)
+    work = "chmod -R u+w .; rm -r a sub; echo 2 | tee b new; chmod -R a-w ."
+    model.script(calls("Bash", command=f"cd vendor; {work}"), says("Done."))
+    setpriv(*without_powers, "wave", "-p", "--permission-mode", "bypassPermissions", "go")
+    after = history.picture(project)
+    for command, expected in (("/undo", before), ("/rewind undo", after)):
+        assert setpriv(*without_powers, "wave", "-c", "-p", command).returncode == 0
+        assert history.picture(project) == expected
+        assert not (project / "vendor").stat().st_mode & 0o222
+    assert after != before
 
 
 async def test_undo_takes_back_one_prompt_at_a_time(chat, project):

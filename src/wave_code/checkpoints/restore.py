@@ -73,7 +73,8 @@ async def restore(
             except OSError as error:
                 failures[step.path] = error.strerror or str(error)
 
-    await asyncio.to_thread(_open_folders, plan.folders)
+    read_only = await asyncio.to_thread(_read_only_folders, [*targets, *plan.folders])
+    await asyncio.to_thread(_open_folders, read_only | plan.folders)
     await asyncio.to_thread(take, [(step, b"") for step in in_the_way])
     # A file that was moved is back in its place before its other copy is replaced or removed.
     for group, batches in writes:
@@ -83,7 +84,7 @@ async def restore(
                 await asyncio.to_thread(take, work)
     if not failures:
         await asyncio.to_thread(take, [(step, b"") for step in removals])
-    folders = await asyncio.to_thread(_put_folders, plan.folders)
+    folders = await asyncio.to_thread(_put_folders, read_only | plan.folders)
     await note("after-restore", FileSnapshot(files=now | done, folders=folders))
     return failures | {path: _KEPT for path in targets if path not in done and path not in failures}
 
@@ -147,6 +148,16 @@ def _put(path: bytes, state: PathState, content: bytes) -> None:
             os.utime(target, (int(replaced_at) + 1,) * 2)
 
 
+def _read_only_folders(paths: Iterable[bytes]) -> FolderChanges:
+    """Return the folders that must be opened to change these paths, and then closed again."""
+    found: FolderChanges = {}
+    for folder in {next(filter(os.path.isdir, folders_above(path)), b"") for path in paths}:
+        with suppress(OSError):
+            if not (mode := stat.S_IMODE(os.stat(folder).st_mode)) & stat.S_IWUSR:
+                found[folder] = mode, mode
+    return found
+
+
 def _open_folders(folders: FolderChanges) -> None:
     """Make missing folders, and let their owner write. A private one is never open to others."""
     for folder, (now, wanted) in sorted(folders.items()):
@@ -170,5 +181,6 @@ def _put_folders(folders: FolderChanges) -> FolderChanges:
             else:
                 os.makedirs(folder, exist_ok=True)
                 os.chmod(folder, wanted)
-            done[folder] = now, wanted
+            if now != wanted:
+                done[folder] = now, wanted
     return done
