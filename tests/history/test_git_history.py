@@ -98,6 +98,22 @@ async def test_an_inner_repository_comes_back_with_its_commits(history, git, wor
     assert git("status", "--porcelain", cwd=inner) == ""
 
 
+async def test_a_submodule_that_was_moved_works_in_its_old_place(history, git, work):
+    history.user("git -c protocol.file.allow=always submodule -q add $PWD inner; git commit -qm in")
+    await history.turn("git mv inner moved")
+    assert await history.rewind() == []
+    inner = history.root / "inner"
+    assert git("rev-parse", "--show-toplevel", cwd=inner) == str(inner)
+    assert git("status", "--porcelain", cwd=inner) == ""
+    git("status")
+
+
+async def test_lost_ignore_rules_are_named(history, work):
+    await history.turn("echo build > .git/info/exclude")
+    await history.rewind()
+    assert history.repairs[0].left == ["Its .git/info/exclude has lost rules."]
+
+
 @pytest.mark.parametrize("left_out", ["blob:none", "tree:0"])
 @pytest.mark.parametrize("command", [f"git branch -qD mine; {FORGET}", "rm -rf .git"])
 async def test_a_partial_clone_gets_its_commits_back(history, left_out, command):

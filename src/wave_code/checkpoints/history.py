@@ -197,6 +197,8 @@ async def _plan(
         repair.left.append(f"It is on {_head(now)}, and was on {_head(first)}.")
     if _NOTHING not in (first, now) and first.config != now.config:
         repair.left.append("Its git settings changed.")
+    if now is not _NOTHING and set(first.exclude.splitlines()) - set(now.exclude.splitlines()):
+        repair.left.append("Its .git/info/exclude has lost rules.")
     dropped: dict[str, bytes] = {}
     for name in sorted({name for c in changes for name in (*c.old.refs, *c.new.refs)}):
         _plan_ref(repair, name, changes, now, dropped)
@@ -343,6 +345,9 @@ async def _recreate(checkout: Path, old: Repository, git: Git) -> bool:
     if old.link:
         target = checkout / os.fsdecode(old.link.removeprefix(b"gitdir:").strip())
         is_intact = (target / "HEAD").is_file()
+        if (config := target / "config").is_file() and config.read_bytes() != old.config:
+            # After `git mv`, this setting would make git work in the submodule's other folder.
+            await git("config", "--file", str(config), "--unset", "core.worktree", codes=(0, 5))
         # A worktree that git has forgotten comes back as a repository of its own.
         if is_intact or target.parent.name != "worktrees":
             write_atomically(folder, old.link)
