@@ -52,6 +52,7 @@ class CheckpointSpan(Struct):
     elsewhere: bool = False  # in a folder that the session has since left
     changes: Changes = {}
     repositories: dict[bytes, tuple[str, str]] = {}  # the blobs before and after, by checkout
+    databases: list[list[bytes]] = []  # the files of each, from `with_whole_databases`
 
     @property
     def first_tree(self) -> Tree | None:

@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 
 from wave_code.checkpoints.changes import CheckpointSpan, PathChange
+from wave_code.checkpoints.databases import is_open
 from wave_code.checkpoints.snapshots import (
     ABSENT,
     FolderChanges,
@@ -26,7 +27,9 @@ from wave_code.checkpoints.snapshots import (
 )
 
 # Why a change is not taken back.
-Reason = Literal["changed", "unsure", "only copy", "blocked", "unsaved", "dependency", "elsewhere"]
+Reason = Literal[
+    "changed", "unsure", "only copy", "blocked", "open", "unsaved", "dependency", "elsewhere"
+]
 OVERWRITABLE: tuple[Reason, ...] = ("changed", "unsure", "only copy")
 
 _EMPTY_FILE = blob_id(b"")
@@ -44,6 +47,7 @@ class Plan(Struct, frozen=True):
     steps: list[Step] = []
     folders: FolderChanges = {}  # as they are now, and as they should be
     left: dict[bytes, Reason] = {}  # these paths keep a change that the agent may have made
+    database_files: frozenset[bytes] = frozenset()  # undoing the rewind needs all of them
 
     @property
     def contested(self) -> list[bytes]:
@@ -66,15 +70,16 @@ def _plan(store: SnapshotStore, spans: Sequence[CheckpointSpan], overwrite: bool
     for span in reversed(here):
         first |= {path: change.old for path, change in span.changes.items()}
     now = store.observe(first, keep=False)
-    blocked: set[bytes] = set()
+    databases = {files[0]: files for span in here for files in span.databases}
+    held: dict[bytes, Reason] = {main: "open" for main in databases if is_open(main)}
     while True:
-        walk = _Walk(now, blocked, overwrite)
+        walk = _Walk(now, held, overwrite)
         for span in reversed(here):
             walk.take_back(span)
         steps = walk.steps()
         if not (obstructed := _obstructed(steps)):
             break
-        blocked |= obstructed
+        held |= dict.fromkeys(obstructed, "blocked")
     final = now | {step.path: step.target for step in steps}
     by_others = _written_by_others(here)
     left = {
@@ -87,16 +92,19 @@ def _plan(store: SnapshotStore, spans: Sequence[CheckpointSpan], overwrite: bool
         if span.elsewhere:
             left |= dict.fromkeys(span.changes.keys() - first.keys(), "elsewhere")
     folders = _possible(_folders(here, final, overwrite), steps)
-    return Plan(steps, folders, dict(sorted(left.items())))
+    database_files = frozenset(chain.from_iterable(databases.values()))
+    return Plan(steps, folders, dict(sorted(left.items())), database_files)
 
 
 class _Walk:
     """Goes back through the spans, keeping the state that each path would have."""
 
-    def __init__(self, now: dict[bytes, PathState], blocked: set[bytes], overwrite: bool) -> None:
+    def __init__(
+        self, now: dict[bytes, PathState], held: dict[bytes, Reason], overwrite: bool
+    ) -> None:
         self._now, self._overwrite = now, overwrite
         self._states = dict(now)
-        self.held: dict[bytes, Reason] = dict.fromkeys(blocked, "blocked")
+        self.held = dict(held)
         self._reverted: set[bytes] = set()  # a change by the agent, and not only by a rewind
         self._lost_blobs: set[str] = set()  # contents that will not be back in their place
         self._lost_a_file = False  # one that may have been compressed, split or converted
@@ -105,8 +113,10 @@ class _Walk:
         for path, change in span.changes.items():
             if path not in self.held and (reason := self._obstacle(path, change)):
                 self.held[path] = reason
+        self._hold_whole_databases(span)
         if not self._overwrite:
             self._hold_only_copies(span)
+            self._hold_whole_databases(span)
         for path, change in span.changes.items():
             if path not in self.held:
                 self._states[path] = change.old
@@ -132,6 +142,11 @@ class _Walk:
         if not state.matches(change.new) or (change.mixed and change.ours):
             return "changed"
         return None if change.ours else "unsure"
+
+    def _hold_whole_databases(self, span: CheckpointSpan) -> None:
+        for files in span.databases:
+            if reason := next(filter(None, map(self.held.get, files)), None):
+                self.held |= dict.fromkeys(span.changes.keys() & files, reason)
 
     def _hold_only_copies(self, span: CheckpointSpan) -> None:
         """Keep what this span wrote, where it may hold something that is nowhere else."""

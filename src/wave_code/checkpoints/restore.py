@@ -55,6 +55,8 @@ async def restore(
     in_the_way, creations, replacements, removals = _stages(steps)
     writes = [(group, await contents(store, env, group)) for group in (creations, replacements)]
     now = await _save_present(store, env, steps)
+    if not plan.database_files.isdisjoint(targets):
+        now |= await asyncio.to_thread(store.observe, plan.database_files - targets.keys())
     opening = replace(about, opens=True, files=now, new_folders=missing_folders(now))
     await note("before-restore", opening)
     # If the process dies from here on, this tells our writes from the user's.

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import re
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 
@@ -88,6 +89,22 @@ async def _add_mode_changes(git: Git, before: Tree, after: Tree, found: Differen
             old, new = _state(before, name, mode, blob), _state(after, name, mode, blob)
             if not old.matches(new):
                 found[before.absolute(name)] = old, new
+
+
+async def states_in(
+    store: SnapshotStore, env: Mapping[str, str], tree: Tree, paths: Iterable[bytes]
+) -> dict[bytes, PathState]:
+    """Return what the tree holds at each of these paths that lie within it."""
+    rows = dict.fromkeys(filter(None, map(tree.relative, paths)), (_NO_FILE, b""))
+    if rows:
+        git = Git.for_store(store.path, store.path, env)
+        listing = ("--literal-pathspecs", "ls-tree", "-z", tree.id, "--", *map(os.fsdecode, rows))
+        for entry in await git.names(*listing):
+            about, _, name = entry.partition(b"\t")
+            mode, kind, blob = about.split()
+            if kind == b"blob":
+                rows[name] = mode, blob
+    return {tree.absolute(name): _state(tree, name, *row) for name, row in rows.items()}
 
 
 async def blobs_in(store: SnapshotStore, env: Mapping[str, str], tree: Tree) -> set[str]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import Changes, CheckpointSpan, combined, read_spans
+from wave_code.checkpoints.databases import with_whole_databases
 from wave_code.checkpoints.history import (
     Repair,
     carry_out,
@@ -115,7 +116,7 @@ async def plan_rewind(
     session: Session, spans: Sequence[CheckpointSpan], *, overwrite: bool = False
 ) -> Rewind:
     store, env = store_of(session), session.config.command_env
-    files = await make_plan(store, spans, overwrite=overwrite)
+    files = await _plan_files(session, spans, overwrite)
     repairs = await plan_repairs(store, env, spans, overwrite=overwrite)
     trees = filter(None, (span.first_tree for span in spans if not span.elsewhere))
     unseen: dict[bytes, str] = {
@@ -163,7 +164,7 @@ async def undo(session: Session, *, overwrite: bool = False) -> Rewind:
         timeline = await session.transcript()
         latest = await _latest_rewind(session, timeline)
         config, opening = session.config, latest.snapshots[0]
-        files = await make_plan(store_of(session), [latest], overwrite=overwrite)
+        files = await _plan_files(session, [latest], overwrite)
         repairs = await plan_undo(opening.sparseness, config.command_env, config.project)
         done = Rewind(files, repairs)
         await apply(session, done, FileSnapshot(undoes=True))
@@ -180,7 +181,7 @@ async def undo(session: Session, *, overwrite: bool = False) -> Rewind:
 
 async def preview_undo(session: Session) -> Plan:
     latest = await _latest_rewind(session, await session.transcript())
-    return await make_plan(store_of(session), [latest])
+    return await _plan_files(session, [latest], overwrite=False)
 
 
 async def apply(session: Session, planned: Rewind, about: FileSnapshot) -> None:
@@ -217,6 +218,12 @@ def standing_rewinds(spans: Sequence[CheckpointSpan]) -> list[CheckpointSpan]:
         elif span.ended:
             standing = standing[:-1]
     return standing
+
+
+async def _plan_files(session: Session, spans: Sequence[CheckpointSpan], overwrite: bool) -> Plan:
+    store = store_of(session)
+    spans = await with_whole_databases(store, session.config.command_env, spans)
+    return await make_plan(store, spans, overwrite=overwrite)
 
 
 async def _latest_rewind(session: Session, timeline: Sequence[Entry]) -> CheckpointSpan:
