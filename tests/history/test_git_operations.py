@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.model import calls, says
+
 FORGET = "git reflog expire --expire=now --all; git gc -q --prune=now"
 RESOLVE = "echo both > a; git add a; git rm -q gone"
 CONTINUE = f"{RESOLVE}; GIT_EDITOR=true git rebase --continue"
@@ -72,6 +74,14 @@ async def test_a_merge_stays_ended_once_the_work_has_moved_on(history, git, comm
     await history.rewind()
     assert git("ls-files", "--unmerged") == ""
     assert not (history.root / ".git/MERGE_HEAD").exists()
+
+
+def test_undoing_the_rewind_says_that_the_merge_stays(wave, model, history):
+    history.user("! git merge other")
+    model.script(calls("Bash", command="git merge --abort"), says("Done."))
+    wave("-p", "--permission-mode", "bypassPermissions", "give up")
+    assert "the unfinished merge\n  the conflicts in a, gone" in wave("-c", "-p", "/undo").stdout
+    assert "A merge is still in progress" in wave("-c", "-p", "/rewind undo").stdout
 
 
 async def test_the_users_own_resolution_stays(history, git):

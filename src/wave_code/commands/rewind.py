@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wave_code.checkpoints.changes import Changes, PathChange
+from wave_code.checkpoints.operations import kind_of, read_operation
 from wave_code.checkpoints.planning import Plan, Reason
 from wave_code.checkpoints.snapshots import ABSENT, LostError, folders_above, label
 from wave_code.checkpoints.trees import contents
@@ -180,6 +181,8 @@ async def _undone(session: Session, *, overwrite: bool) -> View:
     lines = _files(session.config.project, done.files, "Restored")
     if done.repairs:
         lines.append("The sparse-checkout patterns are back too.")
+    if kind := kind_of(read_operation(session.config.project)):
+        lines.append(f"A {kind} is still in progress, and what is staged stays as it is.")
     return Text("\n".join([f"Undid the rewind. The conversation {state}.", *lines]))
 
 
