@@ -1,6 +1,7 @@
 """How long each kind of failure is waited out. The waits are recorded, and not slept."""
 
 import asyncio
+import itertools
 import socket
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from support.model import Reply, chunk, fails, says
 from support.wires import Talk, configure
 from wave_code.protocol.errors import ModelError
 from wave_code.protocol.events import TurnEnded
-from wave_code.providers import model_client
+from wave_code.providers import model_client, retries
 from wave_code.providers.connect import connect
 
 
@@ -85,6 +86,20 @@ async def test_a_caller_that_retries_and_the_variable_set_the_budget(patient, mo
     assert await seconds_until_it_gives_up(chat) == pytest.approx(100, rel=0.16)
     model.otherwise = fails(429, headers={"Retry-After": "120"})
     assert await seconds_until_it_gives_up(patient(caller_retries=True)) == 0
+
+
+async def test_slow_failures_to_connect_use_up_the_budget_and_slow_streams_do_not(
+    patient, monkeypatch
+):
+    clock = itertools.count(20, 20)  # each attempt takes as long as a connection may
+    monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        chat = patient({"WAVE_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}/v1"})
+        await seconds_until_it_gives_up(chat)
+    assert len(chat.retries) == 1
+    reply = await patient()(*[Reply([chunk(content="Pa")])] * 4, says("Whole."))
+    assert reply.text == "Whole."
 
 
 async def test_a_stream_that_breaks_as_an_outage_ends_is_still_retried(patient):

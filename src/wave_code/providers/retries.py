@@ -18,6 +18,21 @@ class Unreachable(ModelError):
     """The connection failed before the server had said anything."""
 
 
+class _Budget:
+    """How long one kind of failure may be retried."""
+
+    def __init__(self, seconds: float) -> None:
+        self.for_waits = self._seconds = seconds
+        self._began: float | None = None
+
+    def by_clock(self) -> float:
+        """Return what is left if the attempts count too, as when each connection times out."""
+        now = time.monotonic()
+        self._began = self._began or now
+        # A few seconds of grace, so that a short budget is spent on waits alone.
+        return min(self.for_waits, self._seconds + 5 - (now - self._began))
+
+
 class Backoff:
     """The waits between the attempts at one request.
 
@@ -27,9 +42,11 @@ class Backoff:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.attempt = 0
-        self._outage_left, self._other_left = endpoint.outage_seconds, endpoint.retry_seconds
-        self._outage_seconds, self._longest = endpoint.outage_seconds, endpoint.longest_wait
-        self._outage_began: float | None = None
+        self._outage, self._other = (
+            _Budget(endpoint.outage_seconds),
+            _Budget(endpoint.retry_seconds),
+        )
+        self._longest = endpoint.longest_wait
         self._silences = 0
         self._next = min(0.5, endpoint.retry_seconds / 30)
 
@@ -37,7 +54,11 @@ class Backoff:
         """Return the seconds to wait, or None when it is time to give up."""
         self.attempt += 1
         self._silences += isinstance(error, Silence)
-        left = self._outage_time_left() if is_outage else self._other_left
+        budget = self._outage if is_outage else self._other
+        # The time that a reply streamed before it broke does not count against it.
+        left = (
+            budget.by_clock() if is_outage or isinstance(error, Unreachable) else budget.for_waits
+        )
         asked = error.retry_after or 0
         if error.kind != "transient" or left <= 0 or asked > self._longest:
             return None
@@ -45,20 +66,6 @@ class Backoff:
             return None
         own = min(self._next, left)
         self._next = min(self._next * 2, MAX_DELAY)
-        if is_outage:
-            self._outage_left -= max(own, asked)
-        else:
-            self._other_left -= max(own, asked)
+        budget.for_waits -= max(own, asked)
         # Spread out, or the sessions of a batch would all come back at once.
         return max(own * (0.85 + 0.3 * os.urandom(1)[0] / 255), asked)
-
-    def _outage_time_left(self) -> float:
-        """Return how much longer an outage may be waited out.
-
-        An attempt can be slow too, as when a connection times out, so the clock counts.
-        """
-        now = time.monotonic()
-        self._outage_began = self._outage_began or now
-        # A few seconds of grace, so that a short budget is spent on waits alone.
-        by_clock = self._outage_seconds + 5 - (now - self._outage_began)
-        return min(self._outage_left, by_clock)
