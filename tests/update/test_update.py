@@ -101,12 +101,16 @@ def test_a_new_commit_counts_though_the_version_is_the_same(machine, release, pr
     assert machine.version == "1.0+fixed"
 
 
-def test_a_copy_from_a_folder_is_installed_from_it_again(machine, release, project):
-    machine.install("uv tool", str(project))
+@pytest.mark.parametrize("tool", ["uv tool", "pipx"])
+def test_a_copy_from_a_folder_is_installed_from_it_again(machine, release, project, tool):
+    machine.install(tool, str(project))
     release("1.0", build="+fixed")
 
-    assert "Updated" in machine.wave("update").stdout
+    done = machine.wave("update")
+
+    assert "Updated Wave to newer code, which is still version 1.0" in done.stdout
     assert machine.version == "1.0+fixed"
+    assert "--force wave-code" not in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

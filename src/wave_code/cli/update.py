@@ -68,6 +68,8 @@ def report(old: Installation, new: Installation) -> None:
     elif new == old:
         say(f"Wave {new.label} is up to date.")
         return
+    elif new.label == old.label:
+        say(f"Updated Wave to newer code, which is still version {new.label}.")
     else:
         say(f"Updated Wave from {old.label} to {new.label}.")
     say("If the daemon is running, `wave daemon restart` moves it to the new code.")

@@ -80,7 +80,8 @@ class Upgrade:
         if old.manager == "uv tool":
             self._must(["uv", "tool", "upgrade", *again, self._tool])
         elif old.manager == "pipx":
-            self._must(["pipx", "upgrade", self._tool])
+            # Or pipx would advise installing by name, from an index where it may be a stranger's.
+            self._must(["pipx", "upgrade", "--quiet", self._tool])
         else:
             self._must([*self._install(), *again, *target])
         # Between two commits with one version number, only `--reinstall-package` sees a change.
