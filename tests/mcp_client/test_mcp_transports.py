@@ -143,7 +143,8 @@ async def test_certificates_are_checked_against_the_sessions_own_bundle(connecte
     with serving(build().streamable_http_app(), ssl_certfile=pem) as port:
         servers = {"demo": {"url": f"https://127.0.0.1:{port}/mcp"}}
         async with connected(servers) as session:
-            assert "CERTIFICATE_VERIFY_FAILED" in notices(session)
+            said = notices(session)
+            assert "CERTIFICATE_VERIFY_FAILED" in said and "set SSL_CERT_FILE" in said
         async with connected(servers, env=env | {"SSL_CERT_FILE": str(bundle)}) as session:
             assert states(session) == {"demo": "connected"}
 
@@ -164,9 +165,40 @@ async def test_the_sessions_proxy_is_used_unless_the_host_is_local_or_exempt(con
         }
         async with connected(servers, env=proxied) as session:
             assert states(session) == {"local": "connected", "secure": "error"}
-            assert "502" in notices(session) and asked == [f"127.0.0.1:{port}"]
+            said = notices(session)
+            assert "502" in said and asked == [f"127.0.0.1:{port}"]
+            assert f"the proxy 127.0.0.1:{via}" in said
         async with connected(servers, env=proxied | {"NO_PROXY": "127.0.0.1"}) as session:
             assert "SSL" in notices(session) and len(asked) == 1
+
+
+async def test_a_connection_that_a_proxy_forwards_is_used_only_once(connected, env):
+    app, clients = build().streamable_http_app(host="wiki.invalid"), []
+
+    async def proxy(scope, receive, send):
+        if scope["type"] == "http":
+            clients.append(scope["client"])
+            scope = scope | {"path": "/mcp"}
+        await app(scope, receive, send)
+
+    with serving(proxy) as via:
+        proxied = env | {"HTTP_PROXY": f"127.0.0.1:{via}"}
+        async with connected({"wiki": {"url": "http://wiki.invalid/mcp"}}, env=proxied) as session:
+            assert states(session) == {"wiki": "connected"}
+    assert len(set(clients)) == len(clients) > 1
+
+
+@pytest.mark.parametrize(
+    ("form", "advice"),
+    [("http://ann:hunter2/x@{}", "percent-encode"), ("socks4://ann:hunter2@{}", "socks5://")],
+)
+async def test_an_unusable_proxy_is_reported_without_its_password(connected, env, form, advice):
+    with serving(build().streamable_http_app()) as port:
+        proxied = env | {"ALL_PROXY": form.format(f"127.0.0.1:{port}")}
+        servers = {"wiki": {"url": f"https://127.0.0.1:{port}/mcp"}}
+        async with connected(servers, env=proxied) as session:
+            said = notices(session)
+    assert advice in said and "hunter2" not in said
 
 
 async def test_a_socks_proxy_is_given_the_name_to_resolve(connected, env):

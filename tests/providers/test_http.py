@@ -232,12 +232,49 @@ async def test_certificates_are_verified(http_for, secure):
 
 @pytest.mark.parametrize(
     ("variable", "scheme"),
-    [("HTTPS_PROXY", "http://"), ("https_proxy", ""), ("ALL_PROXY", "socks://")],
+    [
+        ("HTTPS_PROXY", "http://"),
+        ("https_proxy", ""),
+        ("ALL_PROXY", "socks://"),
+        ("ALL_PROXY", "SOCKS5://"),
+    ],
 )
 async def test_a_proxy_is_used(http_for, secure, proxy, variable, scheme):
     http = http_for(**{variable: proxy.url.replace("http://", scheme)}, **secure.trust)
     assert (await http.request(secure.url)).body == b"page"
     assert proxy.seen == ["localhost"]
+
+
+async def test_a_proxy_that_refuses_the_password_is_named_and_not_asked_again(http_for, secure):
+    class Refusing(Page):
+        def do_CONNECT(self):
+            self.send_error(407)
+
+    with serving(Refusing) as proxy:
+        http = http_for(HTTPS_PROXY=proxy.url.replace("//", "//ann:hunter2@"))
+        with pytest.raises(HttpError, match="proxy's user name and password") as caught:
+            await http.request(secure.url)
+    assert f"through the proxy 127.0.0.1:{proxy.server_port} " in str(caught.value)
+    assert "hunter2" not in str(caught.value) and not caught.value.transient
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "http://ann:hunter2/x@{}",
+        "http://ann:hunter2#@{}",
+        "http://ann:x@hunter2@{}",
+        "http://ann:hunter2@{}0000",
+        "ftp://ann:hunter2@{}",
+    ],
+)
+async def test_a_malformed_proxy_is_reported_without_its_password(http_for, secure, proxy, form):
+    http = http_for(HTTPS_PROXY=form.format(proxy.url.removeprefix("http://")))
+    http.preconnect(secure.url)
+    with pytest.raises(HttpError, match="percent-encode") as caught:
+        await http.request(secure.url)
+    assert "hunter2" not in str(caught.value) and not caught.value.transient
+    assert not (proxy.seen or secure.seen)
 
 
 @pytest.mark.parametrize("allow", [None, lambda address: True])

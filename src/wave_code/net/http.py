@@ -13,7 +13,7 @@ import pycurl
 from msgspec import Struct
 
 from wave_code import __version__
-from wave_code.net.proxies import proxy_for
+from wave_code.net.proxies import proxy_fault, proxy_for, proxy_name
 from wave_code.protocol.errors import Failure, ModelError, WaveError
 
 if TYPE_CHECKING:
@@ -53,14 +53,14 @@ class Response(Struct, frozen=True):
 class Transfer:
     """A response as it arrives. `status` and `headers` hold once `read` has returned."""
 
-    def __init__(self, host: str, limit: int) -> None:
+    def __init__(self, host: str, proxy: str, limit: int) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         self.refused = ""  # an address that the caller would not connect to
         self.sockets: list[socket.socket] = []  # made for libcurl, which works on a copy
         self.pause: Callable[[int], None] | None = None  # libcurl's, if this thread may call it
         self._drips = 0
-        self._host, self._limit, self._size = host, limit, 0
+        self._host, self._proxy, self._limit, self._size = host, proxy, limit, 0
         self._loop = asyncio.get_running_loop()
         self._pieces: deque[bytes] = deque()
         self._arrived = asyncio.Event()
@@ -131,7 +131,10 @@ class Transfer:
             return HttpError(f"The response from {self._host} is over {self._limit:,} bytes.")
         if self.refused and code == pycurl.E_COULDNT_CONNECT:
             return _refusal(self._host, self.refused)
-        message = f"The connection to {self._host} failed: {reason.rstrip('.')}."
+        route = f"{self._host} through {proxy_name(self._proxy)}" if self._proxy else self._host
+        message = f"The connection to {route} failed: {reason.rstrip('.')}."
+        if self.status == 407:  # asking again with a wrong password could lock the account
+            return HttpError(f"{message} Check the proxy's user name and password.", "account")
         if code in _BAD_CERTIFICATE:
             message += " To trust a private authority, set SSL_CERT_FILE."
         return HttpError(message, "account" if code in _HOPELESS else "transient")
@@ -168,7 +171,7 @@ class Http:
         """
         host, now = _host(url), asyncio.get_running_loop().time()
         is_recent = host in self._last_used and now - self._last_used[host] < IDLE_SECONDS
-        if is_recent or not url.startswith("https://"):
+        if is_recent or not url.startswith("https://") or proxy_fault(proxy_for(url, self.env)):
             return
         self._last_used[host] = now
         curl = self._prepare(f"https://{host}{urlsplit(url).path}", None, {})
@@ -220,14 +223,17 @@ class Http:
 
         Leaving the block early drops the connection.
         """
-        transfer = Transfer(_host(url), limit)
+        host, proxy = _host(url), proxy_for(url, self.env)
+        if fault := proxy_fault(proxy):
+            raise HttpError(fault, "account")
+        transfer = Transfer(host, proxy, limit)
         curl = self._prepare(url, body, headers or {})
         curl.setopt(pycurl.HEADERFUNCTION, transfer.on_header)
         curl.setopt(pycurl.WRITEFUNCTION, transfer.on_data)
         if allow:
             await self._guard(curl, transfer, url, allow)
         else:
-            await self._wait_for_connection(_host(url))
+            await self._wait_for_connection(host)
         future = self._driver().add_handle(curl)
         future.add_done_callback(transfer.on_end)
         transfer.pause = curl.pause if can_watch_sockets() else None
@@ -236,7 +242,7 @@ class Http:
         finally:
             transfer.pause = None  # the handle refers to the transfer
             if future.done() and not allow:  # otherwise its connection is closed
-                self._last_used[_host(url)] = asyncio.get_running_loop().time()
+                self._last_used[host] = asyncio.get_running_loop().time()
             future.cancel()
             for made in transfer.sockets:
                 made.close()

@@ -18,7 +18,7 @@ from wave_code.config.load import Config
 from wave_code.extensions.mcp.oauth import OAuthAccount
 from wave_code.extensions.mcp.server_config import ServerDefinition
 from wave_code.extensions.mcp.stdio_process import MESSAGE_LIMIT
-from wave_code.net.proxies import proxy_for
+from wave_code.net.proxies import proxy_fault, proxy_for, proxy_name
 from wave_code.protocol.errors import WaveError
 
 _TIMEOUT = httpx2.Timeout(30, read=None)  # whoever waits for an answer has a limit of their own
@@ -116,9 +116,15 @@ class _Router(httpx2.AsyncBaseTransport):
         self._routes: dict[str, httpx2.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if (proxy := proxy_for(str(request.url), self._env)) not in self._routes:
-            self._routes[proxy] = httpx2.AsyncHTTPTransport(verify=self._tls, proxy=proxy or None)
-        got = await self._routes[proxy].handle_async_request(request)
+        proxy = proxy_for(str(request.url), self._env)
+        if request.url.scheme == "http" and proxy.startswith("http"):
+            # Some proxies hang up after each answer without saying so, and the next call is lost.
+            request.headers["Connection"] = "close"
+        try:
+            got = await self._route(proxy).handle_async_request(request)
+        except httpx2.TransportError as error:
+            error.args = (_explained(error, proxy),)
+            raise
         return _Bounded(
             got.status_code, headers=got.headers, stream=got.stream, extensions=got.extensions
         )
@@ -126,6 +132,25 @@ class _Router(httpx2.AsyncBaseTransport):
     async def aclose(self) -> None:
         for route in self._routes.values():
             await route.aclose()
+
+    def _route(self, proxy: str) -> httpx2.AsyncHTTPTransport:
+        if proxy not in self._routes:
+            if fault := proxy_fault(proxy):
+                raise WaveError(fault)
+            if proxy.startswith("socks4"):
+                raise WaveError("An MCP server cannot be reached through SOCKS4. Use socks5://.")
+            self._routes[proxy] = httpx2.AsyncHTTPTransport(verify=self._tls, proxy=proxy or None)
+        return self._routes[proxy]
+
+
+def _explained(error: httpx2.TransportError, proxy: str) -> str:
+    """Add what the library's words leave out: the proxy, and how to trust a certificate."""
+    text = (str(error) or type(error).__name__).rstrip(".")
+    if proxy:
+        text += f" (through {proxy_name(proxy)})"
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        text += ". To trust a private authority, set SSL_CERT_FILE"
+    return text
 
 
 @cache
