@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from sandbox.servers import serving
 from support.trusting import trust
 from wave_code.extensions.plugins import folders
 from wave_code.extensions.plugins.loading import (
@@ -107,6 +108,23 @@ async def test_every_git_source_installs(
         name: text for name, (_, text) in sources.items()
     }
     assert not (loaded()["plain"].root / ".git").exists()
+
+
+async def test_a_repository_on_a_plain_file_server_installs_and_updates(
+    plugin, market, publish, write, git, loaded
+):
+    def upload():
+        publish(market)
+        git("update-server-info", cwd=market)
+
+    upload()
+    with serving(market) as server:
+        await plugin("marketplace", "add", f"{server.url}/.git")
+        await plugin("install", "lint")
+        write(market / "lint", {"commands/fix.md": "New"})
+        upload()
+        assert "Updated the files of lint@acme v1.2.0" in await plugin("update", "lint")
+    assert command_of(loaded()["lint"]) == "New"
 
 
 async def test_a_github_marketplace_is_kept_when_the_next_fetch_is_broken(

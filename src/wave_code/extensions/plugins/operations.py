@@ -118,6 +118,8 @@ async def install(config: Config, plugin: str, scope: Scope | None, confirm: Con
         return f"Installed {card}\n{_outcome(config, plugin_id, scope, True)}"
     if current:
         return printable(f"{plugin_id} v{staged.record.version} is up to date.")
+    if old and old.version == staged.record.version:
+        return f"Updated the files of {card}"
     return f"Updated from v{printable(old.version)} to {card}" if old else f"Installed {card}"
 
 

@@ -115,14 +115,14 @@ async def fetch(repository: GitSource, folder: Path, config: Config) -> None:
         raise PluginError(f"WAVE_PLUGIN_GIT_TIMEOUT_MS must be a whole number, not {limit!r}.")
     # The user's choice of hash for new repositories would not fit the one that is fetched.
     git = Git.for_user(folder, config.command_env).using(
-        GIT_ALLOW_PROTOCOL="https:http:ssh:git:file", GIT_DEFAULT_HASH="sha1"
+        GIT_ALLOW_PROTOCOL="https:http:ssh:git:file", GIT_DEFAULT_HASH="sha1", LC_ALL="C"
     )
     ref = repository.ref or "HEAD"
     folder.mkdir()
     try:
         async with asyncio.timeout(int(limit) / 1000):
             await git("init", "-q", "--template=")
-            await git("fetch", "-q", "--depth=1", "--no-tags", "--", repository.url, ref)
+            await _fetch_commit(git, repository.url, ref)
             # Scripts must keep their line ends, whatever this user prefers for their own code.
             await git("-c", "core.autocrlf=false", "checkout", "-q", "FETCH_HEAD", "--")
     except TimeoutError:
@@ -135,3 +135,14 @@ async def fetch(repository: GitSource, folder: Path, config: Config) -> None:
     except GitError as error:
         said = without_passwords(" ".join(str(error).split()))
         raise PluginError(f"Cannot fetch {repository}: {said}") from None
+
+
+async def _fetch_commit(git: Git, url: str, ref: str) -> None:
+    """Fetch a commit, and its history only from a server that cannot leave that out."""
+    wanted = ("-q", "--no-tags", "--", url, ref)
+    try:
+        await git("fetch", "--depth=1", *wanted)
+    except GitError as error:
+        if "does not support shallow" not in str(error):
+            raise
+        await git("fetch", *wanted)
