@@ -132,7 +132,7 @@ class Hub(BaseHTTPRequestHandler):
     content = b"GGUF".ljust(3_000_000)
 
     def do_HEAD(self):
-        self.send_response(200 if self.path.endswith("/m.gguf") else 404)
+        self.send_response(200 if self.path.endswith("/m.gguf") else 403)
         headers = {"X-Repo-Commit": "a" * 40, "ETag": '"b"', "Content-Length": len(self.content)}
         for name, value in headers.items():
             self.send_header(name, value)
@@ -161,6 +161,26 @@ async def test_a_download_states_its_size_and_progress_and_happens_once(local, s
     offline = local("local:org/repo/m.gguf", **env)
     await offline()
     assert offline.notices == ["Loading m.gguf."]
+
+
+@pytest.mark.parametrize(
+    ("proxy", "said"),
+    [
+        ("", "403 Forbidden"),
+        ("socks://{}", "403 Forbidden"),
+        ("http://ann:hunter2/x@{}", "percent-encode"),
+    ],
+)
+async def test_a_failed_download_gives_the_real_reason(local, proxy, said):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"127.0.0.1:{hub.server_port}"
+        # The library reads every proxy variable, even one that this address does not need.
+        env = {"HF_ENDPOINT": f"http://{address}", "HTTPS_PROXY": proxy.format(address)}
+        with pytest.raises(ModelError, match=said) as caught:
+            await local("local:org/repo/other.gguf", **env)()
+        hub.shutdown()
+    assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.skipif(not os.environ.get("WAVE_TEST_GGUF"), reason="WAVE_TEST_GGUF is not set")

@@ -22,6 +22,11 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str:
     with_port = parts.netloc.rpartition("@")[2].lower()
     if not proxy or any(_covers(one, host) or _covers(one, with_port) for one in exempt):
         return ""
+    return full_address(proxy)
+
+
+def full_address(proxy: str) -> str:
+    """Spell a proxy variable's value so that every library reads it alike."""
     scheme, rest = proxy.split("://", 1) if "://" in proxy else ("http", proxy)
     # Behind a proxy, this machine often cannot resolve outside names. The `h` leaves that to it.
     return f"{'socks5h' if scheme.lower() in ('socks', 'socks5') else scheme.lower()}://{rest}"

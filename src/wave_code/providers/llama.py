@@ -13,6 +13,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from wave_code.net.proxies import full_address, proxy_fault
+
 
 class Order(Struct, frozen=True):
     repo: str  # empty for a file on this machine
@@ -26,12 +28,22 @@ class Report(Struct, frozen=True):
     text: str
 
 
+def spell_out_proxies() -> None:
+    """The hub's library reads these variables itself, and knows fewer of their forms."""
+    for name, value in os.environ.items():
+        if name.lower() in ("https_proxy", "http_proxy", "all_proxy") and value.strip():
+            os.environ[name] = proxy = full_address(value.strip())
+            if fault := proxy_fault(proxy):
+                raise ValueError(fault)
+
+
 def download(order: Order, say: Callable[[str], None]) -> str:
     import huggingface_hub.utils
 
     hub: Any = huggingface_hub
     if isinstance(cached := hub.try_to_load_from_cache(order.repo, order.file), str):
         return cached
+    spell_out_proxies()
     size = hub.hf_hub_download(order.repo, order.file, dry_run=True).file_size
     shown = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
     say(f"Downloading {order.file} ({shown}) from {order.repo}. This is done only once.")
@@ -80,7 +92,9 @@ def main() -> None:
     try:
         path = download(order, lambda text: report("progress", text)) if order.repo else order.file
     except Exception as error:
-        report("failed", f"Could not download {order.file} (HF_ENDPOINT names a mirror): {error}")
+        # The library blames the connection for whatever happened, and keeps the truth as the cause.
+        reason = " ".join(str(error.__cause__ or error).split()) or str(error)
+        report("failed", f"Could not download {order.file} (HF_ENDPOINT names a mirror): {reason}")
         return
     report("progress", f"Loading {os.path.basename(order.file)}.")
     try:
