@@ -6,6 +6,7 @@ import secrets
 from urllib.parse import urlencode
 
 import pytest
+import trustme
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
 from starlette.responses import JSONResponse, RedirectResponse
@@ -183,6 +184,14 @@ async def test_client_credentials_need_nobody_and_a_wrong_secret_is_named(author
     async with connected({"wiki": right}) as s:
         assert states(s) == {"wiki": "connected"}
     assert authority.grants == ["client_credentials"]
+
+
+def test_a_sign_in_that_cannot_connect_says_why(wave, tmp_path):
+    pem = tmp_path / "server.pem"
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    with serving(build().streamable_http_app(), ssl_certfile=pem) as port:
+        wave("mcp", "add", "wiki", f"https://127.0.0.1:{port}/mcp")
+        assert "set SSL_CERT_FILE" in wave("mcp", "login", "wiki").stderr
 
 
 async def test_a_key_in_a_header_replaces_the_sign_in(authority, connected):

@@ -53,7 +53,7 @@ class OAuthAccount:
                 "Register one there, and set `oauth.clientId` and `oauth.callbackPort`."
             ) from None
         except (oauth.OAuthError, ValueError) as error:
-            text = f"The sign-in failed: {error}."
+            text = f"The sign-in failed: {_reason(error)}."
             if isinstance(error, oauth.OAuthError) and error.reason == "issuer_mismatch":
                 text += " If you trust both addresses, set `oauth.checkIssuer` to false."
             raise WaveError(text) from None
@@ -66,7 +66,7 @@ class OAuthAccount:
             if had := await auth.get_tokens() is not None:
                 await auth.delete_tokens()
         except oauth.OAuthError as error:
-            raise WaveError(f"The sign-out failed: {error}.") from None
+            raise WaveError(f"The sign-out failed: {_reason(error)}.") from None
         self._missing.unlink(missing_ok=True)
         return had
 
@@ -141,6 +141,14 @@ class OAuthAccount:
             http_client_factory=self._http,
         )
         return app.auth(url, user_id="local", account=account)
+
+
+def _reason(error: BaseException) -> str:
+    """The SDK says only that a request failed. Its cause names the certificate or the proxy."""
+    cause = error.__cause__
+    while cause and not isinstance(cause, httpx2.TransportError):
+        cause = cause.__cause__
+    return f"{error}: {cause}" if cause else str(error)
 
 
 def _digest(text: str) -> str:
