@@ -146,6 +146,17 @@ async def test_a_tunnel_goes_through_the_users_own_proxy(sandboxed, site, env, t
     assert proxy.seen[0][1].startswith("a.example")
 
 
+async def test_a_malformed_proxy_is_named_without_its_password(sandboxed, site, env, caplog):
+    with serving(site) as proxy:
+        env = env | {"http_proxy": f"http://ann:hunter2/x@{proxy.address}"}
+        run = await sandboxed({"sandbox": {"allowedDomains": ["a.example"]}}, env=env)
+
+        said = await run.text(f"{CURL} http://a.example/page")
+
+    assert "percent-encode the password" in said
+    assert "hunter2" not in said + caplog.text
+
+
 async def test_a_private_address_must_be_spelled_out(sandboxed, site, names):
     names["inner.example"] = names["named.example"] = "127.0.0.2"
     with serving(site, "127.0.0.2") as server:

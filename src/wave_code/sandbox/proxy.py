@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import h11
 
 from wave_code.net.addresses import is_public, normalize
-from wave_code.net.proxies import proxy_for
+from wave_code.net.proxies import proxy_fault, proxy_for
 from wave_code.protocol.access import Connects
 from wave_code.protocol.errors import WaveError, explain
 from wave_code.sandbox.relay import CHUNK, Streams, copy_stream, open_tls, relay, send_error
@@ -56,6 +56,8 @@ async def serve_client(client: Streams, permit: Permit, env: Mapping[str, str]) 
         return await send_error(client, 400, f"The sandbox's proxy cannot read this: {error}")
     host, port = (url.hostname or "").rstrip("."), url.port or (443 if tunnel else 80)
     upstream = proxy_for(url.geturl(), env)
+    if fault := proxy_fault(upstream):
+        return await send_error(client, 502, fault)
     try:
         addresses = await _approved_addresses(host, port, permit)
     except WaveError as error:
