@@ -151,7 +151,7 @@ async def test_a_malformed_proxy_is_named_without_its_password(sandboxed, site, 
         env = env | {"http_proxy": f"http://ann:hunter2/x@{proxy.address}"}
         run = await sandboxed({"sandbox": {"allowedDomains": ["a.example"]}}, env=env)
 
-        said = await run.text(f"{CURL} http://a.example/page")
+        said = await run.text("curl -sS --max-time 60 http://a.example/page")
 
     assert "percent-encode the password" in said
     assert "hunter2" not in said + caplog.text
