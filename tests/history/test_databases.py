@@ -1,4 +1,4 @@
-"""A SQLite database with a write-ahead log is restored whole, or not at all."""
+"""A SQLite database with its log or journal is restored whole, or not at all."""
 
 import shlex
 import shutil
@@ -11,7 +11,10 @@ import pytest
 from support.model import calls, says
 
 FILL = "insert into t select zeroblob(2000) from t"  # doubles the rows
-START = f"pragma journal_mode=wal; create table t(x); insert into t values (1); {FILL}; {FILL}"
+START_WITHOUT_LOG = f"create table t(x); insert into t values (1); {FILL}; {FILL}"
+START = f"pragma journal_mode=wal; {START_WITHOUT_LOG}"
+# It outgrows the cache, so the journal is needed to take it back.
+UNFINISHED = "pragma cache_size=1; begin; update t set x = zeroblob(100000)"
 
 
 def sql(script, *, killed=False):
@@ -89,6 +92,36 @@ def test_one_that_a_server_has_open_waits_until_that_stops(project, agent, rows)
     assert rows() == 0
     send("/rewind 1 files overwrite")
     assert rows() == 4
+
+
+def test_so_does_one_without_a_log_whose_server_is_idle(project, agent, rows):
+    with closing(sqlite3.connect(project / "dev.db")) as server:
+        server.executescript(START_WITHOUT_LOG)
+        send = agent(sql("delete from t"))
+        assert "has the database open:\n  dev.db\n" in send("/rewind 1 files")
+        server.executescript(FILL)
+    send("/rewind 1 files")
+    assert rows() == 4
+
+
+def test_an_old_journal_does_not_roll_back_what_the_user_wrote(history, agent, rows):
+    history.user(sql(START_WITHOUT_LOG))
+    history.user(sql(UNFINISHED, killed=True))
+    send = agent(sql(FILL))
+    history.user(sql(FILL))
+    assert "Restored" not in send("/rewind 1 files")
+    assert rows() == 16
+    send("/rewind 1 files overwrite")
+    assert rows() == 4
+
+
+def test_nor_does_one_that_a_rewind_had_deleted(history, agent, rows):
+    history.user(sql(START_WITHOUT_LOG))
+    send = agent(sql(UNFINISHED, killed=True))
+    send("/undo")
+    history.user(sql(FILL))
+    send("/rewind undo keep")
+    assert rows() == 8
 
 
 def test_other_files_with_such_names_are_separate(history, agent, project):

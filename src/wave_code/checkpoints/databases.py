@@ -1,4 +1,4 @@
-"""A SQLite database and its write-ahead log are one thing in several files.
+"""A SQLite database and its log or journal are one thing in several files.
 
 Files from different moments make a corrupt database, so a rewind restores all of them or none.
 """
@@ -6,7 +6,7 @@ Files from different moments make a corrupt database, so a rewind restores all o
 import asyncio
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from wave_code.checkpoints.snapshots import ABSENT, PathState, SnapshotStore
 from wave_code.checkpoints.trees import states_in
 
 _HEADER = b"SQLite format 3\0"
-_SUFFIXES = (b"-wal", b"-shm")
+_SUFFIXES = (b"-wal", b"-shm", b"-journal")
 
 
 async def with_whole_databases(
@@ -35,11 +35,23 @@ async def with_whole_databases(
     return whole
 
 
-def is_open(database: bytes) -> bool:
-    """Tell whether another program has a connection, which with a log always holds a lock.
+def open_databases(databases: Iterable[bytes]) -> set[bytes]:
+    """Return those to which a program has a connection.
 
     That program would go on with the files that a rewind replaced. Windows refuses to replace them.
     """
+    if not (asked := set(databases)) or os.name == "nt":
+        return set()
+    import psutil
+
+    # Without a write-ahead log, an idle connection holds no lock.
+    lists = (process.info["open_files"] for process in psutil.process_iter(["open_files"]))
+    in_use = {os.fsencode(file.path) for files in lists for file in files or ()}
+    return {database for database in asked if database in in_use or _is_locked(database)}
+
+
+def _is_locked(database: bytes) -> bool:
+    """Tell whether it is locked, as by another user's program, whose files cannot be listed."""
     if sys.platform != "win32":
         import fcntl
 
@@ -52,9 +64,8 @@ def is_open(database: bytes) -> bool:
 
 
 def _databases(changed: set[bytes]) -> list[list[bytes]]:
-    """Return the files of each database that has or had a log. The main file comes first."""
-    mains = {path[:-4] for path in changed if path.endswith(_SUFFIXES)}
-    mains.update(path for path in changed if os.path.lexists(path + b"-wal"))
+    """Return the files of each database that changed. The main file comes first."""
+    mains = {path.rpartition(b"-")[0] if path.endswith(_SUFFIXES) else path for path in changed}
     return [[main, *(main + s for s in _SUFFIXES)] for main in sorted(mains) if _is_database(main)]
 
 
@@ -73,6 +84,6 @@ async def _states(
 ) -> dict[bytes, PathState]:
     if tree := span.first_tree:
         return await states_in(store, env, tree, paths)
-    # A rewind records every part of a database that has a log.
+    # A rewind records every part of a database.
     seen = {path: ABSENT for path in paths if path.endswith(_SUFFIXES)} | span.snapshots[0].files
     return {path: seen[path] for path in paths & seen.keys()}

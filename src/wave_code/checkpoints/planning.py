@@ -14,7 +14,7 @@ from typing import Literal
 from msgspec import Struct
 
 from wave_code.checkpoints.changes import CheckpointSpan, PathChange
-from wave_code.checkpoints.databases import is_open
+from wave_code.checkpoints.databases import open_databases
 from wave_code.checkpoints.snapshots import (
     ABSENT,
     FolderChanges,
@@ -71,7 +71,7 @@ def _plan(store: SnapshotStore, spans: Sequence[CheckpointSpan], overwrite: bool
         first |= {path: change.old for path, change in span.changes.items()}
     now = store.observe(first, keep=False)
     databases = {files[0]: files for span in here for files in span.databases}
-    held: dict[bytes, Reason] = {main: "open" for main in databases if is_open(main)}
+    held: dict[bytes, Reason] = dict.fromkeys(open_databases(databases), "open")
     while True:
         walk = _Walk(now, held, overwrite)
         for span in reversed(here):
