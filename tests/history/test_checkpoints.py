@@ -421,6 +421,14 @@ async def test_a_link_put_in_place_of_a_folder_is_not_followed(history, tmp_path
     assert (tmp_path / "outside/a").read_text() == "theirs\n"
 
 
+async def test_a_folder_that_became_a_link_comes_back_with_its_folders(history):
+    history.user("mkdir -p data/empty data/keys; echo 1 > data/keys/a; chmod 700 data/keys")
+    await history.turn("mv data moved; ln -s moved data")
+    assert await history.rewind() == []
+    assert (history.root / "data/empty").is_dir()
+    assert (history.root / "data/keys").stat().st_mode & 0o777 == 0o700
+
+
 async def test_a_folder_with_the_users_files_is_not_replaced(history):
     history.user("echo 0 > a")
     await history.turn("rm a; mkdir a; touch a/ours")

@@ -21,6 +21,7 @@ from wave_code.checkpoints.snapshots import (
     LostError,
     PathState,
     SnapshotStore,
+    behind_link,
     blob_id,
     folders_above,
     is_folder,
@@ -261,8 +262,8 @@ def _possible(folders: FolderChanges, steps: list[Step]) -> FolderChanges:
     filled = {folder for path in written for folder in folders_above(path)}
 
     def is_taken(path: bytes) -> bool:
-        stays = os.path.lexists(path) and not is_folder(path) and path not in removed
-        return stays or path in written
+        is_file = os.path.lexists(path) and not behind_link(path) and not is_folder(path)
+        return (is_file and path not in removed) or path in written
 
     def is_possible(folder: bytes, now: int | None, wanted: int | None) -> bool:
         if wanted is None:
