@@ -143,3 +143,37 @@ async def test_looking_at_a_repository_never_fetches(history, git, tmp_path):
     await history.turn("touch a")
     assert await history.rewind() == []
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def bare(history):
+    """The layout with a bare repository at the top, and a worktree for each branch."""
+    history.user(
+        "git init -qb main ../origin; git -C ../origin commit -q --allow-empty -m one;"
+        "git clone -q --bare ../origin .bare; echo 'gitdir: ./.bare' > .git;"
+        "git worktree add -q main"
+    )
+
+
+async def test_no_commit_is_taken_from_a_bare_repository(history, bare):
+    await history.turn("touch notes; cd main; echo 1 > a; git add a; git commit -qm agent")
+    history.user("cd main; echo 2 > b; git add b; git commit -qm user")
+    assert await history.rewind() == [".bare"]
+    assert not (history.root / "notes").exists() and not history.plan.folders
+    history.user("git fsck --full; git show main:a")
+
+
+async def test_a_deleted_bare_repository_comes_back(history):
+    history.user("git init -q --bare remote.git")
+    before = history.picture(history.root)
+    await history.turn("rm -rf remote.git")
+    assert await history.rewind() == []
+    assert history.picture(history.root) == before
+
+
+async def test_another_systems_history_is_restored_only_with_overwrite(history):
+    history.user("mkdir -p .hg/store; echo one > .hg/store/log")
+    await history.turn("echo two >> .hg/store/log")
+    assert await history.rewind() == [".hg"]
+    assert await history.rewind(overwrite=True) == []
+    assert (history.root / ".hg/store/log").read_text() == "one\n"

@@ -9,9 +9,10 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from itertools import chain, takewhile
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import CheckpointSpan, PathChange
 from wave_code.checkpoints.databases import open_databases
@@ -27,13 +28,24 @@ from wave_code.checkpoints.snapshots import (
     is_folder,
 )
 
+T = TypeVar("T")
 # Why a change is not taken back.
 Reason = Literal[
-    "changed", "unsure", "only copy", "blocked", "open", "unsaved", "dependency", "elsewhere"
+    "changed",
+    "unsure",
+    "only copy",
+    "history",
+    "blocked",
+    "open",
+    "unsaved",
+    "dependency",
+    "elsewhere",
 ]
-OVERWRITABLE: tuple[Reason, ...] = ("changed", "unsure", "only copy")
+OVERWRITABLE: tuple[Reason, ...] = ("changed", "unsure", "only copy", "history")
 
 _EMPTY_FILE = blob_id(b"")
+_HISTORY_FOLDERS = (b".hg", b".jj", b".sl", b".svn")
+_IN_A_GIT_FOLDER = (b"HEAD", b"objects", b"refs")
 
 
 class Step(Struct, frozen=True):
@@ -67,6 +79,8 @@ async def make_plan(
 
 def _plan(store: SnapshotStore, spans: Sequence[CheckpointSpan], overwrite: bool) -> Plan:
     here = [span for span in spans if not span.elsewhere]
+    histories = set() if overwrite else _history_folders(here)
+    here = [replace(span, changes=_outside(histories, span.changes)) for span in here]
     first: dict[bytes, PathState] = {}
     for span in reversed(here):
         first |= {path: change.old for path, change in span.changes.items()}
@@ -89,10 +103,11 @@ def _plan(store: SnapshotStore, spans: Sequence[CheckpointSpan], overwrite: bool
         if not _is_as_it_was(path, final[path], first[path])
         or not final[path].matches(by_others.get(path, final[path]))
     }
+    left |= dict.fromkeys(histories, "history")
     for span in spans:
         if span.elsewhere:
             left |= dict.fromkeys(span.changes.keys() - first.keys(), "elsewhere")
-    folders = _possible(_folders(here, final, overwrite), steps)
+    folders = _possible(_outside(histories, _folders(here, final, overwrite)), steps)
     database_files = frozenset(chain.from_iterable(databases.values()))
     return Plan(steps, folders, dict(sorted(left.items())), database_files)
 
@@ -175,6 +190,32 @@ class _Walk:
         if blob in self._lost_blobs or path in span.arrivals or lost_here:
             return True
         return self._lost_a_file and span.ran_command and change.old == ABSENT
+
+
+def _history_folders(spans: Sequence[CheckpointSpan]) -> set[bytes]:
+    """Return the repositories, such as bare ones, that commands changed and that still exist.
+
+    Unlike a `.git`, they are saved as files. Taking those back would delete commits on which
+    later ones may build.
+    """
+    changed = {
+        folder
+        for span in spans
+        if (tree := span.first_tree)
+        for folder in {above for path in span.changes for above in folders_above(path)}
+        if tree.relative(folder)  # the project itself may lie in a bare repository
+    }
+    return {
+        folder
+        for folder in filter(is_folder, changed)
+        if os.path.basename(folder) in _HISTORY_FOLDERS
+        or all(os.path.exists(os.path.join(folder, name)) for name in _IN_A_GIT_FOLDER)
+    }
+
+
+def _outside(folders: set[bytes], paths: dict[bytes, T]) -> dict[bytes, T]:
+    inside = tuple(os.path.join(folder, b"") for folder in folders)
+    return {p: it for p, it in paths.items() if p not in folders and not p.startswith(inside)}
 
 
 def _took_content_away(change: PathChange) -> bool:

@@ -33,6 +33,7 @@ _HEADINGS: dict[Reason, str] = {
     "changed": "Left alone, since you or another program changed them",
     "unsure": "Left alone, since they changed while a background job ran or after Wave was killed",
     "only copy": "Kept, since they may hold the only copy of something",
+    "history": "Left alone, since they hold a repository's history",
     "blocked": "Not restored, since something else is now in their place",
     "open": "Not restored, since a running program has the database open",
     "unsaved": "Not restored, since they were too large, unreadable or ignored",
