@@ -458,6 +458,9 @@ async def test_a_missing_submodule_is_named_and_a_file_in_it_is_work(
         "git switch -q --detach; git commit -q --allow-empty -m y; git rebase -q main $BRANCH",
         "git switch -q --detach; git commit -q --allow-empty -m y; git rebase -qf main $BRANCH",
         "git init -q out; git -C out commit -q --allow-empty -m y",
+        "touch a; git add a; git commit -qm y; git reset -q --hard HEAD~",
+        "touch a; git add a; git commit -qm y; git switch -qC $BRANCH main",
+        "cd lib; touch a; git add a; git commit -qm y; git reset -q --hard HEAD~",
     ],
 )
 async def test_a_commit_that_exists_only_there_is_work(
@@ -475,6 +478,27 @@ async def test_the_commits_that_a_rebase_replaced_are_no_work(create, commit, gi
     git("-C", worktree.path, "rebase", "main")
     git("merge", worktree.branch)
     assert not await worktree_changes(worktree, bare_env)
+
+
+async def test_nor_are_those_that_were_squashed(create, commit, git, history, bare_env):
+    worktree = await create()
+    commit({"a": "1"}, cwd=worktree.path)
+    commit({"b": "2"}, cwd=worktree.path)
+    history.user(f"cd {worktree.path}; git reset -q --soft main; git commit -qm both")
+    git("merge", worktree.branch)
+    assert not await worktree_changes(worktree, bare_env)
+
+
+def test_nor_those_that_were_dropped_before_a_hook_copied_the_repository(
+    wave, model, commit, git, home, tmp_path
+):
+    commit({"a": "1"})
+    git("reset", "--hard", "HEAD~")
+    copy = tmp_path / "copy"
+    create, remove = hook(f"cp -R . {copy}; echo {copy}"), hook(f"rm -rf {copy}")
+    user_settings(home, hooks={"WorktreeCreate": create, "WorktreeRemove": remove})
+    model.script(says("Hi."))
+    assert "Done." in wave("-w", "x", "-p", "hi").stderr
 
 
 async def test_a_merged_worktree_is_removed(create, commit, git, bare_env, home):

@@ -34,6 +34,7 @@ from wave_code.worktrees.origins import DEFAULT_BRANCHES, Worktree, default_base
 
 # A filter can keep part of a file out of every commit, as with a notebook's outputs. LFS does not.
 _FILTERED = (":(exclude,attr:!filter)", ":(exclude,attr:-filter)", ":(exclude,attr:filter=lfs)")
+_REFLOG = ("log", "--walk-reflogs", "--no-show-signature", "--ignore-missing")
 
 
 class WorktreeChanges(Struct, frozen=True):
@@ -243,7 +244,7 @@ class _Look:
         safe = (base, *DEFAULT_BRANCHES, *also_safe)
         commits = await _commits(git, ["HEAD", f"refs/heads/{worktree.branch}"], *safe)
         # Only the worktree's own reflog and refs remember these.
-        private = [*await _left_on_detached_head(git), "--glob=refs/worktree/*"]
+        private = [*await self._left_behind(git, b""), "--glob=refs/worktree/*"]
         return commits | await _commits(git, private, "--branches", "--tags", "--remotes", *safe)
 
     async def own_stashes(self) -> list[str]:
@@ -272,10 +273,19 @@ class _Look:
             stashes = await git(
                 "rev-list", "--walk-reflogs", "--ignore-missing", "refs/stash", "--"
             )
-            tips = ["--all", *stashes.decode().split(), *await _left_on_detached_head(git)]
+            tips = ["--all", *stashes.decode().split(), *await self._left_behind(git, name)]
             safe = await self._safe_tips(name) if name is not None else set()
             found |= await _commits(git, tips, "--remotes", elsewhere=safe)
         return found
+
+    async def _left_behind(self, git: Git, checkout: bytes | None) -> set[str]:
+        """Return the commits that HEAD has left, and that may be on no branch."""
+        left = {*await _left_on_detached_head(git), *await _dropped_by_reset(git)}
+        twin = self._worktree.main / os.fsdecode(checkout or b"")
+        if left and is_checkout(twin):  # a hook's copy of a repository starts with its reflog
+            walk = await Git.for_user(twin, self._env)(*_REFLOG, "--format=%H", "HEAD", "--")
+            left.difference_update(walk.decode().split())
+        return left
 
     async def _safe_tips(self, checkout: bytes) -> set[str]:
         """Return the commits that this repository began with, or that its twin outside has."""
@@ -311,8 +321,7 @@ async def _commits(
 
 async def _left_on_detached_head(git: Git) -> list[str]:
     """Return each commit that a detached HEAD was at when something else was checked out."""
-    walk = ("log", "--walk-reflogs", "--no-show-signature", "--ignore-missing")
-    log = await git(*walk, "--format=%H %gs", "HEAD", "--")
+    log = await git(*_REFLOG, "--format=%H %gs", "HEAD", "--")
     entries = [line.split() for line in log.splitlines()]  # the newest is first
     left = [
         words[4]
@@ -325,8 +334,21 @@ async def _left_on_detached_head(git: Git) -> list[str]:
         if words[1:2] in ([b"rebase"], [b"rebase:"]) and b"checkout" in words[2:4]
     }
     if rebased:  # git does not say where a rebase came from, but a branch's own log would have it
-        rebased.difference_update((await git(*walk, "--format=%H", "--branches", "--")).split())
+        rebased.difference_update((await git(*_REFLOG, "--format=%H", "--branches", "--")).split())
     return [commit.decode() for commit in (*left, *rebased)]
+
+
+async def _dropped_by_reset(git: Git) -> list[str]:
+    """Return each commit that HEAD was reset from, unless a later one has the same files."""
+    log = await git(*_REFLOG, "--format=%H %T %gs", "HEAD", "--")
+    entries = [line.split() for line in log.splitlines()]  # the newest is first
+    dropped, later_trees = [], set()
+    for (_, tree, *message), (commit_before, tree_before, *_) in pairwise(entries):
+        later_trees.add(tree)
+        is_reset = message[:1] == [b"reset:"] or message[:2] == [b"branch:", b"Reset"]
+        if is_reset and tree_before not in later_trees:
+            dropped.append(commit_before.decode())
+    return dropped
 
 
 def _is_commit_id(word: bytes) -> bool:
