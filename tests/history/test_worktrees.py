@@ -154,6 +154,17 @@ async def test_local_settings_and_included_ignored_files_are_copied(
     assert not await worktree_changes(worktree, bare_env)
 
 
+async def test_a_copy_that_outlives_its_original_is_work(create, commit, git, project, bare_env):
+    commit({".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
+    (project / ".env").write_text("KEY=1")
+    worktree = await create()
+    git("clean", "-fx", ".env")
+    assert str(await worktree_changes(worktree, bare_env)) == "1 changed file"
+    assert (await worktree_patch(worktree, bare_env)).lacks == ".env"
+    (worktree.path / ".env").rename(project / ".env")
+    assert not await worktree_changes(worktree, bare_env)
+
+
 async def test_git_hooks_do_not_run_and_git_variables_do_not_mislead(
     create, git, project, tmp_path
 ):

@@ -24,8 +24,11 @@ _ATTEMPTS = 4  # git can trip over a worktree that another git is halfway throug
 _LOCAL_SETTINGS = b".wave/settings.local.json"
 
 
-async def build(worktree: Worktree, base: str, git: Git) -> None:
-    """Check out `base`, or the worktree's branch if that exists. `git` runs where the user is."""
+async def build(worktree: Worktree, base: str, git: Git) -> list[bytes]:
+    """Check out `base`, or the worktree's branch if that exists. `git` runs where the user is.
+
+    Return the names of the local files that were copied from the main checkout.
+    """
     local = await _local_files(worktree.main, git.env)
     await clear_abandoned(worktree.main)
     is_new = not await find_commit(git, f"refs/heads/{worktree.branch}")
@@ -37,7 +40,7 @@ async def build(worktree: Worktree, base: str, git: Git) -> None:
         await _add(git, folder, ("--detach", base) if is_new else (worktree.branch,))
         inside = Git.for_user(folder, git.env)
         await _add_submodules(inside, worktree.main)
-        await asyncio.to_thread(_copy, local, worktree.main, folder)
+        copied = await asyncio.to_thread(_copy, local, worktree.main, folder)
         if is_new:
             await git("branch", "--no-track", worktree.branch, base)
         try:
@@ -47,6 +50,7 @@ async def build(worktree: Worktree, base: str, git: Git) -> None:
             if is_new:
                 await git("update-ref", "-d", f"refs/heads/{worktree.branch}", base)
             raise
+    return copied
 
 
 async def demolish(worktree: Worktree, git: Git) -> None:
@@ -200,7 +204,8 @@ async def _local_files(main: Path, env: Mapping[str, str]) -> set[bytes]:
     return names
 
 
-def _copy(names: set[bytes], main: Path, folder: Path) -> None:
+def _copy(names: set[bytes], main: Path, folder: Path) -> list[bytes]:
+    copied = []
     for name in map(os.fsdecode, names):
         source, target = main / name, folder / name
         # The checkout may have a link where the main one has a folder.
@@ -208,3 +213,5 @@ def _copy(names: set[bytes], main: Path, folder: Path) -> None:
         if os.path.lexists(source) and not os.path.lexists(target) and inside:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, target, follow_symlinks=False)
+            copied.append(os.fsencode(name))
+    return copied

@@ -70,7 +70,7 @@ async def worktree_changes(worktree: Worktree, env: Mapping[str, str]) -> Worktr
     """Return the work that removing a worktree would destroy."""
     try:
         look = await _Look.take(worktree, env)
-        files = await look.uncommitted() | await look.unvouched()
+        files = await look.uncommitted() | await look.unvouched() | look.last_copies()
         commits = await look.own_commits() | await look.inner_commits()
         shared = is_shared(data_dir(env), worktree.path)
         return WorktreeChanges(len(files), len(commits), shared=shared, unfinished=look.unfinished)
@@ -97,7 +97,7 @@ async def worktree_patch(
     unpatched |= {name for name in look.names if look.now.absolute(name) not in changes}
     patch = await make_patch(look.store, env, worktree.path, changes)
     lacks = []
-    unpatched |= await look.only_staged() | await look.unignored_dependencies()
+    unpatched |= await look.only_staged() | await look.unignored_dependencies() | look.last_copies()
     if names := sorted(label(name, worktree.path) for name in look.grouped(unpatched)):
         lacks.append(first_few(names, 5))
     if commits := await look.own_commits("HEAD") | await look.inner_commits():
@@ -178,6 +178,15 @@ class _Look:
             tracked.difference_update(await git.names("ls-files", "-vz", "--", *_FILTERED))
             names = names - {_join(checkout, line[2:]) for line in tracked if line[:1] == b"H"}
         return {name for name in names if not self._is_as_first_seen(name)}
+
+    def last_copies(self) -> set[bytes]:
+        """Return the local files that were copied from the main checkout, and are gone there."""
+        here, main = os.fsencode(self._worktree.path), os.fsencode(self._worktree.main)
+        return {
+            name
+            for name in self.origin.copied
+            if os.path.lexists(_join(here, name)) and not os.path.lexists(_join(main, name))
+        }
 
     async def unpatchable(self) -> set[bytes]:
         """Return the changes that belong in no patch: unsaved, ignored or in a new repository."""

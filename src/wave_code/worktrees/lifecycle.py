@@ -188,9 +188,9 @@ async def _create(config: Config, worktree: Worktree, base: str | None) -> None:
         raise GitError(f"there is no branch or commit {base!r}")
     exclude_from_git(worktree.main)
     await asyncio.to_thread(forget_missing, config.command_env)
-    await build(worktree, commit, git)
+    copied = await build(worktree, commit, git)
     try:
-        await record_origin(worktree, config.command_env, commit)
+        await record_origin(worktree, config.command_env, commit, copied)
     except BaseException:
         await leave_worktree(worktree, config.command_env, Hooks(), lambda text: None)
         raise

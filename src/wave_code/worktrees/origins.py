@@ -1,7 +1,7 @@
 """What a worktree is, and the record of how it began."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,6 +36,7 @@ class Origin(Struct, frozen=True):
     hooked: tuple[bytes, ...] = ()  # the name, branch and main checkout of one that a hook made
     # In older records, which have no tree: the size and time of each file that git does not see.
     unseen: dict[bytes, tuple[int, int]] = {}
+    copied: Sequence[bytes] = ()  # the local files that it got from the main checkout
 
 
 async def default_base(git: Git, *, head: bool = False) -> str:
@@ -52,7 +53,9 @@ async def find_commit(git: Git, ref: str) -> str:
     return await git.line("rev-parse", *asked, codes=(0, 1))
 
 
-async def record_origin(worktree: Worktree, env: Mapping[str, str], commit: str = "") -> None:
+async def record_origin(
+    worktree: Worktree, env: Mapping[str, str], commit: str = "", copied: Sequence[bytes] = ()
+) -> None:
     """Note what is there now. A hook may hand out one folder again, with earlier work in it."""
     from wave_code.checkpoints.scanner import Scanner
 
@@ -66,9 +69,8 @@ async def record_origin(worktree: Worktree, env: Mapping[str, str], commit: str 
     with suppress(OSError, WaveError):  # whatever git does not vouch for then counts as new
         tree = (await Scanner(SnapshotStore(data_dir(env)), worktree.path, env).scan()).tree
     about = (worktree.name, worktree.branch, str(worktree.main)) if worktree.hooked else ()
-    write_private(
-        path, msgspec.msgpack.encode(Origin(commit, tree, tuple(map(os.fsencode, about))))
-    )
+    origin = Origin(commit, tree, tuple(map(os.fsencode, about)), copied=copied)
+    write_private(path, msgspec.msgpack.encode(origin))
 
 
 def read_origin(worktree: Path, env: Mapping[str, str]) -> Origin:
