@@ -125,3 +125,44 @@ async def test_work_in_an_autostash_comes_back_as_a_stash(history, git, operatio
     await history.rewind()
     assert git("stash", "list", "--format=%gs") == "autostash"
     assert git("show", "stash:c") == "uncommitted"
+
+
+@pytest.fixture
+def escalate(wave, model):
+    """The first model runs a command and fails the check. The second does nothing."""
+
+    def run(command):
+        model.script(calls("Bash", command=command), says("Done."), says("Done."))
+        check = ("--until", "false", "--max-attempts", "1", "--escalate", "strong")
+        return wave("-p", "--permission-mode", "bypassPermissions", "go", *check).stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("setup", "command"),
+    [
+        ("! git merge other", f"{RESOLVE}; echo 2 > c; git commit -qam merged"),
+        ("! git merge other", "git merge --abort; git cherry-pick other~"),
+        ("! git merge other", "git merge --abort"),
+        (f"! git merge other; {RESOLVE}", "git commit -qm merged"),
+        (
+            "! git cherry-pick main..other",
+            f"{RESOLVE}; git -c core.editor=: cherry-pick --continue",
+        ),
+        ("true", "git merge other"),
+        ("true", "git cherry-pick main..other"),
+        ("true", "git format-patch -1 other~ --stdout | git am"),
+        ("echo mine > c", "git rebase --autostash other"),
+    ],
+)
+def test_the_next_model_starts_at_the_same_step(history, state, escalate, setup, command):
+    history.user(setup)
+    before, files = state(), history.picture(history.root)
+    assert "strong failed" in escalate(command)
+    assert (state(), history.picture(history.root)) == (before, files)
+
+
+def test_a_rebase_that_a_failed_try_continued_is_named(history, escalate):
+    history.user("! git rebase other")
+    assert "The rebase that was in progress cannot be put back" in escalate(CONTINUE)
