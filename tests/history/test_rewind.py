@@ -515,3 +515,15 @@ async def test_what_the_user_saves_while_a_forked_command_thinks_stays(
         assert files(project) == {"mine": "1", "theirs": ""}
         await s.send("/undo")
     assert files(project) == {"mine": "1"}
+
+
+async def test_a_builds_files_do_not_hide_the_others(session, model, history):
+    build = "mkdir -p web/dist web/src; for n in $(seq 250); do echo {0} > web/dist/$n; done"
+    edit = "echo {0} > web/src/app.js"
+    resume = await run_command(session, model, f"{build}; {edit}".format("agent"))
+    history.user(f"{build}; {edit}".format("user"))
+    async with session(resume=resume) as s:
+        said = as_text(await s.send("/rewind 1 files"))
+        assert "changed them:\n  250 files in web/dist/\n  web/src/app.js\n" in said
+        said = as_text(await s.send("/rewind 1 files overwrite"))
+        assert "250 files in web/dist/\n  delete    web/src/app.js\n" in said

@@ -169,7 +169,7 @@ async def _undo(session: Session) -> View:
             Row("Undo, and leave those as they are", command="/rewind undo keep"),
             Row("Undo, and overwrite them", command="/rewind undo overwrite"),
         )
-        names = [label(path, session.config.project) for path in contested]
+        names = _folded([("", label(path, session.config.project)) for path in contested])
         return Menu(
             "Undo the rewind?", rows, "\n".join(_listing("Changed since the rewind", names))
         )
@@ -226,19 +226,31 @@ def _files(project: Path, files: Plan, heading: str) -> list[str]:
     restored = []
     for step in files.steps:
         verb = _verb(exists=step.now != ABSENT, should_exist=step.target != ABSENT)
-        restored.append(f"{verb:<8}  {label(step.path, project)}")
+        restored.append((f"{verb:<8}  ", label(step.path, project)))
     # Most folders come and go with their files, and need no line of their own.
     paths = [*(step.path for step in files.steps), *files.left]
     implied = {*paths, *(folder for path in paths for folder in folders_above(path))}
     for folder, (now, wanted) in sorted(files.folders.items()):
         if folder not in implied or None not in (now, wanted):
             verb = _verb(exists=now is not None, should_exist=wanted is not None)
-            restored.append(f"{verb:<8}  {label(folder, project)}/")
-    lines = _listing(heading, restored)
+            restored.append((f"{verb:<8}  ", f"{label(folder, project)}/"))
+    lines = _listing(heading, _folded(restored))
     for reason, text in _HEADINGS.items():
-        names = [label(path, project) for path, why in files.left.items() if why == reason]
-        lines += _listing(text, names)
+        left = [("", label(path, project)) for path, why in files.left.items() if why == reason]
+        lines += _listing(text, _folded(left))
     return lines
+
+
+def _folded(rows: list[tuple[str, str]], folder: str = "") -> list[str]:
+    """Join each prefix and path. A folder that would crowd out the rest gets one line."""
+    children: dict[str, list[tuple[str, str]]] = {}
+    for prefix, path in rows:
+        name, slash, _ = path.removeprefix(folder).partition(os.sep)
+        children.setdefault(name + slash, []).append((prefix, path))
+    lines: list[str] = []
+    for name, held in children.items():
+        lines += _folded(held, folder + name) if name.endswith(os.sep) else map("".join, held)
+    return [f"{len(rows):,} files in {folder}"] if folder and len(lines) > MAX_NAMES else lines
 
 
 def _verb(*, exists: bool, should_exist: bool) -> str:
