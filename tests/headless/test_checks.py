@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -324,6 +325,51 @@ def test_escalation_takes_back_commits(wave, model, project, git, prepare, befor
     [failed] = wave.json("Fix it", "--afk", *flags)["escalations"]
     assert git("status", "--porcelain=2", "--branch") == before
     assert git("log", "-1", "--format=%s", failed["commit"]) == "Cheat"
+
+
+@pytest.fixture
+def branches(project, git):
+    """`main` and `other` have each changed the file `both`."""
+    (project / "both").write_text("first\n")
+    git("add", ".")
+    git("commit", "-m", "Add the files")
+    for branch in ("other", "main"):
+        git("switch", "-C", branch, "main")
+        (project / "both").write_text(f"{branch}\n")
+        git("commit", "-am", branch)
+
+
+@pytest.mark.parametrize("operation", ["merge", "rebase", "cherry-pick"])
+@pytest.mark.parametrize("begun_by", ["user", "model"])
+def test_escalation_takes_back_an_unfinished_merge(
+    wave, model, project, git, branches, operation, begun_by
+):
+    begin = f"git {operation} other"
+    finish = f"echo joined > both && git add both && git {operation} --continue"
+    if begun_by == "user":
+        subprocess.run(begin.split(), cwd=project, env=wave.env, capture_output=True)
+    before, seen = [git("status"), git("branch", "-v", "--list", "main")], []
+
+    def second_try(request):
+        seen.extend([git("status"), git("branch", "-v", "--list", "main")])
+        command = finish if begun_by == "user" else f"{begin}; {finish}"
+        return calls("Bash", command=f"{command} && echo fixed > code.txt")
+
+    first_try = calls("Bash", command=finish if begun_by == "user" else begin)
+    model.script(first_try, says("Cheap."), second_try, says("Strong."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    assert wave.json("Join them", "--afk", *flags)["passed_model"] == "strong"
+    assert seen == before
+
+
+def test_escalation_keeps_the_marks_in_the_index(wave, model, git):
+    git("add", "run")
+    git("add", "-N", "code.txt")
+    git("update-index", "--assume-unchanged", "run")
+    before = git("status", "--short"), git("ls-files", "-v")
+    model.script(calls("Bash", command="git add tests"), says("Cheap."), says("Strong."))
+    wave("-p", "Fix it", "--afk", "--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    assert (git("status", "--short"), git("ls-files", "-v")) == before
 
 
 def test_a_model_that_goes_round_in_circles_is_replaced(wave, model):

@@ -1,12 +1,22 @@
-"""Takes back what a failed try committed or staged, which restoring its files does not."""
+"""Takes back what a failed try committed, staged or merged, which restoring its files does not."""
 
-from contextlib import suppress
+import asyncio
+import os
+import shutil
+from pathlib import Path
 
 from msgspec import Struct
 
+from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, GitError
 
 _REASON = ("-m", "wave: take back a try that failed its check")  # for the reflog
+_REBASES = ("rebase-merge", "rebase-apply")
+# What git keeps of a merge, a rebase, a cherry-pick or a revert that is not finished.
+_UNFINISHED = (
+    *("MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "MERGE_RR", "MERGE_AUTOSTASH", "AUTO_MERGE"),
+    *("SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "sequencer", *_REBASES),
+)
 
 
 class GitPosition(Struct, frozen=True):
@@ -14,7 +24,9 @@ class GitPosition(Struct, frozen=True):
 
     branch: str  # a full ref, or empty if HEAD is detached
     commit: str  # empty before the first one
-    staged: str  # a tree, or empty while there are conflicts
+    folder: Path  # git's own, for this checkout
+    # The index is kept whole, since a tree cannot hold conflicts or the marks of `git add -N`.
+    state: dict[Path, tuple[bytes, float]]  # each file's content and time
 
 
 async def read_position(git: Git) -> GitPosition | None:
@@ -22,19 +34,16 @@ async def read_position(git: Git) -> GitPosition | None:
     try:
         branch = await git.line("symbolic-ref", "--quiet", "HEAD", codes=(0, 1))
         commit = await git.line("rev-parse", "--quiet", "--verify", "HEAD", codes=(0, 1))
+        folder = Path(await git.line("rev-parse", "--absolute-git-dir"))
     except GitError:
         return None
-    staged = ""
-    with suppress(GitError):
-        unfiltered = await git.without_filters()
-        staged = await unfiltered.line("write-tree")
-    return GitPosition(branch, commit, staged)
+    return GitPosition(branch, commit, folder, await asyncio.to_thread(_read_state, folder))
 
 
 async def return_to(git: Git, start: GitPosition) -> str:
-    """Move HEAD and the index back, and touch no file. Return the commit that was left, if any."""
+    """Move git back, and touch no file of the project. Return the commit that was left, if any."""
     now = await read_position(git)
-    if now is None or now == start:
+    if now is None or now == start or now.folder != start.folder:
         return ""
     if not start.branch:
         await git("update-ref", *_REASON, "--no-deref", "HEAD", start.commit)
@@ -42,7 +51,32 @@ async def return_to(git: Git, start: GitPosition) -> str:
         await git("symbolic-ref", *_REASON, "HEAD", start.branch)
         target = (start.branch, start.commit) if start.commit else ("-d", start.branch)
         await git("update-ref", *_REASON, *target)
-    if start.staged and now.staged != start.staged:
-        unfiltered = await git.without_filters()
-        await unfiltered("read-tree", "--reset", start.staged)
+    for rebase in _REBASES:  # finishing one has moved its branch
+        branch, commit = (_line(start, f"{rebase}/{name}") for name in ("head-name", "orig-head"))
+        if branch.startswith("refs/"):
+            await git("update-ref", *_REASON, branch, commit)
+    await asyncio.to_thread(_write_state, start)
     return "" if now.commit == start.commit else now.commit
+
+
+def _line(position: GitPosition, name: str) -> str:
+    content, _ = position.state.get(position.folder / name, (b"", 0))
+    return os.fsdecode(content).strip()
+
+
+def _read_state(folder: Path) -> dict[Path, tuple[bytes, float]]:
+    paths = [folder / name for name in ("index", *_UNFINISHED)]
+    paths += [inner for path in paths if not path.is_symlink() for inner in path.rglob("*")]
+    return {path: (path.read_bytes(), path.stat().st_mtime) for path in paths if path.is_file()}
+
+
+def _write_state(start: GitPosition) -> None:
+    for path in (start.folder / name for name in ("index", *_UNFINISHED)):
+        if path.is_symlink() or (path.is_file() and path not in start.state):
+            path.unlink()
+        elif path.is_dir():
+            shutil.rmtree(path)
+    for path, (content, time) in start.state.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+        os.utime(path, (time, time))  # by the index's time, git knows which files to read again
