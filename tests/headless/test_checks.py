@@ -372,6 +372,31 @@ def test_escalation_keeps_the_marks_in_the_index(wave, model, git):
     assert (git("status", "--short"), git("ls-files", "-v")) == before
 
 
+def test_escalation_takes_back_what_the_check_has_formatted(wave, model, project):
+    def edit_as_user(request):
+        (project / "notes").write_text("mine\n")
+        return says("Cheap.")
+
+    work = calls("Bash", command="echo 'a  b' | tee code.txt new.txt notes; cd tests")
+    more = calls("Bash", command="echo 'c  d' >> ../code.txt")
+    model.script(work, says("Cheap."), more, edit_as_user, calls("Bash", command="pwd"))
+    model.otherwise = says("Strong.")
+    check = "sed -i 's/  / /' *.txt; ./run"
+    wave("-p", "Fix it", "--afk", "--until", check, "--max-attempts", 2, "--escalate", "strong")
+    assert (project / "code.txt").read_text() == "broken\n" and not (project / "new.txt").exists()
+    assert (project / "notes").read_text() == "mine\n"
+    assert "except in notes" in model.requests[4].text
+    assert model.requests[5].last == str(project)
+
+
+def test_a_weakened_test_that_the_check_has_formatted_is_not_the_users(wave, model):
+    model.script(calls("Bash", command="echo 'true  ' > tests/a"))
+    model.otherwise = says("Done.")
+    check = "if grep -q ' $' tests/a; then sed -i 's/ *$//' tests/a; false; else ./run; fi"
+    for _ in range(2):
+        assert wave("-p", "go", "--afk", "--until", check, "--max-attempts", 1).returncode == 1
+
+
 def test_a_model_that_goes_round_in_circles_is_replaced(wave, model):
     def reply(request):
         if request.body["model"] != "strong":

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wave_code.checks.counted_changes import counted_as_work
 from wave_code.checks.judging_files import JudgingFiles, Role, affects_tests
 from wave_code.checks.since_check import CheckHistory
 from wave_code.commands import file_changes
@@ -106,7 +107,8 @@ class Checker:
                 "session has moved to a checkout that may have other tests. To run it there, pass "
                 "--allow-test-changes."
             )
-        changes = await self._changes(check, history, file_changes.changed_in(spans))
+        work = file_changes.changed_in(spans)
+        changes = await self._changes(check, history, work)
         if changes.unsaved_scripts and not check.allow_test_changes:
             raise WaveError(
                 f"The check cannot be trusted: a command of the model changed "
@@ -124,7 +126,8 @@ class Checker:
             notice = f"The model may not run its version of {names}, so the check uses yours."
             self._session.publish(Notice(notice, "warning"))
         else:
-            run, verdict = await self._execute(check.command)
+            async with counted_as_work(self._session, [change.path for change in work]):
+                run, verdict = await self._execute(check.command)
             if not run.passed or check.allow_test_changes or not changes.changed:
                 return run, verdict
         # A new test may need the changed files, such as a fixture. The check may also need the

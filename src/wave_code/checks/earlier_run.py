@@ -13,11 +13,12 @@ import msgspec
 from msgspec import Struct
 
 from wave_code.checkpoints.changes import Changes, combined
-from wave_code.checkpoints.snapshots import ABSENT, FileSnapshot, LostError
+from wave_code.checkpoints.snapshots import ABSENT, LostError
+from wave_code.checks.counted_changes import record_changes
 from wave_code.checks.judging_files import JudgingFiles
 from wave_code.commands import file_changes, rewinding
 from wave_code.core.session import Session
-from wave_code.protocol.entries import Check, Checkpoint, Choices
+from wave_code.protocol.entries import Check, Choices
 from wave_code.protocol.events import Notice
 from wave_code.protocol.text import first_few
 from wave_code.store.conversation import timeline
@@ -77,12 +78,6 @@ def _still_judging(session: Session, check: Check, changes: Changes) -> Changes:
 
 
 async def _record(session: Session, changes: Changes) -> None:
-    store, project = rewinding.store_of(session), os.fsencode(session.config.project)
-    old = {path: change.old for path, change in changes.items()}
-    new = {path: change.new for path, change in changes.items()}
-    before = await asyncio.to_thread(store.save, FileSnapshot(True, files=old, project=project))
-    after = await asyncio.to_thread(store.save, FileSnapshot(files=new, project=project))
-    session.record(Checkpoint("before", before))
-    session.record(Checkpoint("after", after))
+    await record_changes(session, changes)
     names = first_few([session.workspace.label(Path(os.fsdecode(path))) for path in changes], 10)
     session.publish(Notice(f"An earlier run changed {names}. The check also uses your versions."))

@@ -116,6 +116,7 @@ class CheckedRun:
         session, result = self._session, self._result
         failed, following = session.info().model, self._next_models.pop(0)
         await session.abort()
+        session.workspace.cwd = session.workspace.root
         start, label = result.first_prompt, session.workspace.label
         touched = [label(c.path) for c in await file_changes.changed_since(session, start)]
         record = {"model": failed}
@@ -126,9 +127,9 @@ class CheckedRun:
             said += f" The failed try is kept in {path}"
         result.extra.setdefault("escalations", []).append(record)
         session.publish(Notice(said))
-        if left := await file_changes.restore_since(session, start):
-            names = first_few([label(path) for path in left], 10)
-            session.publish(Notice(f"These files could not be taken back: {names}", "warning"))
+        left = first_few(list(map(label, await file_changes.restore_since(session, start))), 10)
+        if left:
+            session.publish(Notice(f"These files could not be taken back: {left}", "warning"))
         if self._git_start and (commit := await return_to(self._git, self._git_start)):
             record["commit"] = commit
             session.publish(Notice(f"Its commits were taken back too. The last was {commit[:12]}."))
@@ -137,7 +138,8 @@ class CheckedRun:
         await session.set_model(following)
         note = "Another model tried this and failed."
         if touched:
-            note += f" It changed {first_few(touched, 20)}; all of that was undone."
+            undone = f"that was undone, except in {left}" if left else "all of that was undone"
+            note += f" It changed {first_few(touched, 20)}; {undone}."
         session.set_goal(f"{note} {what_failed}\n{self._instruction}".strip())
 
     def _patch_path(self) -> Path:
