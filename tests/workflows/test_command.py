@@ -157,6 +157,18 @@ def test_a_key_reaches_neither_the_output_nor_the_journal(flow, home):
     assert KEY not in "".join([done.stdout, done.stderr, *stored])
 
 
+def test_the_input_is_filtered_like_a_prompt(flow, model, home, files):
+    kept, removed = "Zq8vLm2Xw9Rt4Yb7", "Kc3Nd6Pf1Hs5Jg0T"
+    files({"backend/.env": f"DB_PASSWORD={kept}\n"})
+    diff = f"diff --git a/.env b/.env\n@@ -1 +0,0 @@\n-MAIL_KEY={removed}\n"
+    args = json.dumps({"texts": [f"登录失败 {kept}", diff], "count": 2})
+    done = flow("return agent(args.count + args.texts.join())", "--args", args)
+    assert "2登录失败 [redacted]" in done.stdout
+    stored = [file.read_text() for file in home.rglob("*") if file.is_file()]
+    everything = "".join([done.stderr, model.requests[0].text, *stored])
+    assert kept not in everything and removed not in everything
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
 def test_a_script_runs_however_it_was_saved(wave, project, encoding):
     script = "export const meta = {name: 'n'}\r\nreturn `请检查这些文件\r\n并且报告所有的问题`\r\n"

@@ -60,6 +60,8 @@ async def prepare(parent: Agent, script: str, args: Any, resume: str) -> Prepare
         args = _parsed((earlier / ARGS).read_bytes()) if args is None else args
     if isinstance(args, str) and args.lstrip().startswith(("{", "[")):
         args = args if (value := _parsed(args)) is None else value
+    await parent.learn_secrets(script)
+    args = await _masked(parent, args)
     budget = args.get("budget") if isinstance(args, dict) else None
     if budget is not None and (type(budget) not in (int, float) or budget < 0):
         raise ToolError(f"args.budget must be a number of tokens, not {budget!r:.50}.")
@@ -132,6 +134,18 @@ async def _read_as_model(parent: Agent, path: Path, ctx: ToolContext) -> str:
     request = Request(tool="Read", call_id=ctx.call_id, input={"file_path": str(path)})
     await parent.shared.approvals.permit(request, Reads(path))
     return read_script(path)
+
+
+async def _masked(parent: Agent, value: Any) -> Any:
+    """Filter a script's input as a prompt is filtered. It is stored, and goes into prompts."""
+    if isinstance(value, dict):
+        return {key: await _masked(parent, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [await _masked(parent, item) for item in value]
+    if isinstance(value, str):
+        await parent.learn_secrets(value)
+        return parent.redact(value)
+    return value
 
 
 def _parsed(text: str | bytes) -> Any:
