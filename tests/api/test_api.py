@@ -212,6 +212,19 @@ async def test_options_may_be_paths_lists_and_any_mapping(session, home):
         assert s.options.add_dirs == (str(home),)
 
 
+async def test_a_settings_file_is_the_one_that_was_named_also_in_a_worktree(
+    session, model, files, git
+):
+    files({"ci.json": "{}"})
+    git("add", ".")
+    git("commit", "-m", "Add settings")
+    files({"ci.json": '{"permissions": {"deny": ["Bash(touch *)"]}}'})
+    model.script(calls("Bash", command="touch x"), says("Done."))
+    async with session(settings=["ci.json"], worktree="w", mode="bypassPermissions") as s:
+        await s.ask("go")
+    assert "denied" in model.requests[-1].last
+
+
 def test_the_custom_tool_example_runs(model, project, env):
     model.script(calls("in_stock", item="Kettle"), lambda r: says(f"There are {r.last}."))
     done = Command("python", project, env)(EXAMPLES / "custom_tool.py", "Any kettles?")

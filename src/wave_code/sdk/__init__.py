@@ -166,6 +166,7 @@ def _anchored(options: Options) -> Options:
         add_dirs=absolute(options.add_dirs),
         plugin_dirs=absolute(options.plugin_dirs),
         mcp_configs=absolute(options.mcp_configs),
+        settings=absolute(options.settings),
     )
 
 
