@@ -140,6 +140,21 @@ def test_restart_replaces_the_daemon_and_a_session_comes_back_as_it_was(
     assert not any(daemon.wave.env["WAVE_API_KEY"] in text for text in stored)
 
 
+def test_a_turn_that_failed_after_an_answer_has_still_failed_after_a_restart(daemon, wave, model):
+    objects = {"Stop": [{"hooks": [{"type": "command", "command": "echo Lint >&2; exit 2"}]}]}
+    session = daemon.create("--settings", json.dumps({"hooks": objects}))
+    model.otherwise = says("Done.")
+    assert daemon("send", session, "Work", "--wait", "60").returncode == 1
+    for stop in (daemon.kill, lambda: daemon.ok("stop")):
+        stop()
+        waited = daemon("wait", session)
+        assert (waited.returncode, "hook still objects" in waited.stdout) == (1, True)
+
+    daemon.ok("destroy", session)
+    assert wave("-p", "Go on", "-r", session).returncode == 0
+    daemon.ok("wait", session)
+
+
 def test_after_kill_9_every_acknowledged_message_is_there(daemon, busy):
     session, _ = busy
     daemon.ok("send", session, "Queued")

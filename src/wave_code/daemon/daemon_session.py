@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from wave_code.daemon.frames import Retryable
 from wave_code.daemon.node.notifications import Notifier
 from wave_code.daemon.node.shapes import Json
-from wave_code.daemon.saved_options import SavedOptions, save_options, saved_options_of
+from wave_code.daemon.saved_options import FailedTurn, SavedOptions, save_options, saved_options_of
 from wave_code.protocol import events as e
 from wave_code.protocol.errors import SessionError, WaveError, explain
 from wave_code.protocol.messages import AssistantMessage, Image, UserMessage
@@ -31,8 +31,8 @@ CUT_OFF = e.TurnEnded("failed", error="It was unfinished when the session was cl
 class DaemonSession:
     """Whoever holds this keeps the session, even when its id changes."""
 
-    def __init__(self, session: Session, broadcast: Broadcast, *, delegated: bool) -> None:
-        self.session, self.id, self.delegated = session, session.id, delegated
+    def __init__(self, session: Session, broadcast: Broadcast, saved: SavedOptions) -> None:
+        self.session, self.id, self.delegated = session, session.id, saved.delegated
         self.retrying = ""  # why the model's latest request failed, while Wave waits to repeat it
         self.opened = time.time()
         self.gone = asyncio.Event()  # set in the tick that it leaves the registry
@@ -46,6 +46,7 @@ class DaemonSession:
         self._arriving: set[asyncio.Timeout] = set()  # messages on their way in, as through a hook
         self._untold: deque[str] = deque(maxlen=20)
         self._kept: SavedOptions | None = None
+        self._failed = saved.failed
 
     @property
     def status(self) -> e.Status:
@@ -64,6 +65,10 @@ class DaemonSession:
             case e.Snapshot():
                 cut_off = event.cause == "subscribe" and self._cut_off()
                 self.ended = CUT_OFF if cut_off else DONE
+                if event.cause == "subscribe" and (error := self._stored_failure()):
+                    self.ended = replace(CUT_OFF, error=error)
+                else:
+                    self._failed = None
                 check = self.session.conversation.choices.check
                 if check and self.ended is DONE and self.has_replied():
                     self.ended = replace(
@@ -78,13 +83,13 @@ class DaemonSession:
             case e.InfoChanged() if event.info.session_id == self.id:
                 self._save_options()
             case e.TurnEnded(activity="turn") if event.outcome != "done" or not self.ended.error:
-                self.ended = event
+                self._set_ending(event)
             case e.TurnStarted(activity="turn"):
-                self.ended = DONE
+                self._set_ending(DONE)
             case e.Recorded(entry=AssistantMessage()):
                 self.on_loan = False
             case e.Notice(missed_input=True):
-                self.ended = e.TurnEnded("failed", error=event.text)
+                self._set_ending(e.TurnEnded("failed", error=event.text))
             case e.Notice() if event.level != "info":
                 self._untold.append(event.text)
         if isinstance(event, e.Retrying):
@@ -190,6 +195,19 @@ class DaemonSession:
             ):
                 yield message
 
+    def _set_ending(self, ended: e.TurnEnded) -> None:
+        self.ended = ended
+        if ended.error or self._failed:
+            self._failed = FailedTurn(ended.error, time.time()) if ended.error else None
+            self._save_options()
+
+    def _stored_failure(self) -> str:
+        """Return why the last turn failed, unless the session has since gone on elsewhere."""
+        failed = self._failed
+        if failed is None or any(message.time > failed.time for message in self.said()):
+            return ""
+        return failed.error
+
     def _cut_off(self) -> bool:
         """Tell whether the stored conversation ends in the middle of the work."""
         for message in self.said():
@@ -254,7 +272,8 @@ class DaemonSession:
             watch(event)
 
     def _save_options(self) -> None:
-        if (saved := saved_options_of(self.session, self.delegated)) != self._kept:
+        saved = replace(saved_options_of(self.session, self.delegated), failed=self._failed)
+        if saved != self._kept:
             self._kept = saved
             try:
                 save_options(self.session, saved)

@@ -92,7 +92,7 @@ class LiveSessions:
                     session.require_model()
                 if saved.mode:
                     await session.set_mode(saved.mode)
-                live = DaemonSession(session, self._broadcast, delegated=saved.delegated)
+                live = DaemonSession(session, self._broadcast, saved)
                 with session.listen(live.hear):
                     self._holders[live] = task
                     opened.set_result(live)

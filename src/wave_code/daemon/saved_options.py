@@ -19,10 +19,16 @@ from wave_code.system.paths import data_dir, private_dir
 _FILE = "daemon.json"
 
 
+class FailedTurn(Struct, frozen=True):
+    error: str
+    time: float
+
+
 class SavedOptions(Struct, frozen=True):
     options: Options
     mode: Mode | None = None  # switched to since, or on top of, the options and settings
     delegated: bool = False  # by a running Wave, which handed over its key
+    failed: FailedTurn | None = None  # the latest turn; the log does not always show that
 
 
 def saved_options_of(session: Session, delegated: bool) -> SavedOptions:
