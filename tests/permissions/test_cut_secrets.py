@@ -50,3 +50,15 @@ def test_what_a_program_leaves_of_a_known_key(size):
 def test_the_ordinary_half_of_a_key_stays_readable():
     code = 'name = "billing-service-secret"; key.startswith("sk-proj-")'
     assert Secrets(["billing-service-secret-Zq8vLm2Xw9", f"sk-proj-{VALUE}"]).redact(code) == code
+
+
+@pytest.mark.parametrize("password", ["MyApp2024_Secure!1", "k8s2prod-1a9Xk2Lq"])
+def test_the_name_that_a_password_starts_with_stays_readable(password):
+    code = "database = MyApp2024_test; cluster = k8s2prod-east"
+    assert Secrets([password]).redact(code) == code
+
+
+def test_the_text_beside_what_is_left_of_a_key_stays():
+    secrets = Secrets([f"{VALUE}="])
+    assert secrets.redact(f"tag={VALUE[-20:]}=") == "tag=[redacted]"
+    assert secrets.redact(f"{VALUE[:20]}=true") == "[redacted]=true"

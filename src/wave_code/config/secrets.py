@@ -33,6 +33,7 @@ KEY_VARIABLES = ("WAVE_API_KEY", "KIMI_API_KEY")
 HEADERS_VARIABLE = "WAVE_CUSTOM_HEADERS"
 
 _ANYWHERE = ""  # stands among the names of a value that is masked without one
+_SHORTEST_PART = 12  # characters; less of a password is often the project's name, as in `k8s2prod`
 _CONNECTION_STRING = r"""[;?&]\s*((?i:password|pwd|\w+Key))=([^;&\s"']+)"""
 _QUOTED_COLOUR = r"\\(?:u001[bB]|x1[bB]|033|e)\[[0-9;]*[mK]"  # as JSON or a test's report has it
 _ZEROS = "\0\u2400"  # the second is how a command's result shows the first
@@ -271,18 +272,26 @@ def _mask_behind(names: Iterable[str], value: str, text: str) -> str:
 
 def _halves_of(value: str) -> list[str]:
     """Return the halves by which a value is known after a cut. Words would be found elsewhere."""
-    size = len(value) // 2
-    return [half for half in (value[:size], value[-size:]) if size >= 8 and looks_random(half)]
+    size = max(len(value) // 2, _SHORTEST_PART)
+    return [half for half in (value[:size], value[-size:]) if half != value and looks_random(half)]
 
 
 def _mask_remains(half: str, value: str, text: str) -> str:
     """Mask a half of `value`, with what is left of the other half beside it."""
     parts = text.split(half)
     if value.startswith(half):
-        parts[1:] = [part.lstrip(value) for part in parts[1:]]
+        parts[1:] = [_without_start(part, value[len(half) :]) for part in parts[1:]]
     else:
-        parts[:-1] = [part.rstrip(value) for part in parts[:-1]]
+        backwards = value[: -len(half)][::-1]
+        parts[:-1] = [_without_start(part[::-1], backwards)[::-1] for part in parts[:-1]]
     return REDACTED.join(parts)
+
+
+def _without_start(text: str, start: str) -> str:
+    """Remove as much of `start` as the text begins with."""
+    while not text.startswith(start):
+        start = start[:-1]
+    return text.removeprefix(start)
 
 
 def _password_in(url: str) -> str:
