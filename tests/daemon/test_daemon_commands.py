@@ -207,6 +207,16 @@ def test_send_wait_gives_the_reply_to_its_own_message(daemon, model, busy):
     assert ended(sender) == (0, "Second.\n", "")
 
 
+def test_send_wait_succeeds_only_once_the_check_passes(daemon, model):
+    session = daemon.create("--allowed-tools", "Bash")
+    daemon.ok("send", session, "/until test -e made")
+    model.otherwise = says("Not really.")
+    failed = daemon("send", session, "Make it", "--wait", "60")
+    assert (failed.returncode, "still fails" in failed.stderr) == (1, True)
+    model.script(says("Too soon."), calls("Bash", command="touch made"), says("Made."))
+    assert daemon.ok("send", session, "Make it", "--wait", "60") == "Made.\n"
+
+
 def test_abort_ends_the_turn_the_jobs_and_the_queue_and_keeps_the_rest(daemon, model, project):
     model.script(
         calls("Bash", command="echo $$ > job; sleep 600", run_in_background=True),

@@ -160,7 +160,7 @@ class DaemonSession:
         await self.session.abort()
 
     async def reply(self) -> tuple[e.TurnEnded, str]:
-        """Wait for the turn that takes the message just sent.
+        """Wait for the turn that takes the message just sent, and those that its check starts.
 
         Return how it ended, and its answer.
         """
@@ -174,6 +174,8 @@ class DaemonSession:
                     pending = None
                 case e.QueueChanged() if pending and all(m.id != pending for m in event.queued):
                     return e.TurnEnded("interrupted"), ""
+                case e.TurnEnded(outcome="done", activity="turn") if self.session.is_sent_back:
+                    pass
                 case e.TurnEnded() if not pending:
                     outcome = self.ended if event.activity == "turn" else event
                     return outcome, answer_in(self.session.conversation.context)

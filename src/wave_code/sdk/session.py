@@ -39,6 +39,7 @@ class Session(core.Session):
         self._unfinished: TurnEnded | None = None
         self._checker: Checker | None = None
         self.runs_checks = True  # print mode and batches turn this off, and run checks themselves
+        self.is_sent_back = False  # the latest answer failed the check, so another turn follows
 
     async def ask(self, prompt: str, images: Sequence[Image] = ()) -> str:
         """Send a prompt or a slash command, wait until the session is idle, and give the answer.
@@ -106,7 +107,7 @@ class Session(core.Session):
 
     async def _after_answer(self) -> None:
         """Run the session's unmet check. If it fails, the checker starts another turn."""
-        check = self.check
+        check, self.is_sent_back = self.check, False
         is_delegating = any(job.kind != "shell" for job in self.jobs.running)  # a turn will follow
         is_early = self.policy.mode == "plan" or self.queued or is_delegating
         if not (self.runs_checks and check) or is_early:
@@ -116,6 +117,7 @@ class Session(core.Session):
         await self.close_checkpoints()
         self._checker = self._checker or Checker(self)
         if not (await self._checker.run()).passed:
+            self.is_sent_back = True
             return
         self._unfinished = None  # whatever failed earlier, the work is done now
         if self.jobs.awaited:  # they may still change files, so it is checked after them too
