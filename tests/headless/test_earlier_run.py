@@ -7,6 +7,7 @@ import pytest
 
 from support.model import calls, says
 from support.processes import until
+from wave_code.sdk import TurnError
 
 CHECK = ("--afk", "--until", "sh check.sh", "--max-attempts", 1)
 BATCH = ("batch", "{}", "--items", "items", "--out", "out", *CHECK)
@@ -62,3 +63,13 @@ def test_an_item_cannot_weaken_the_check_for_the_next_ones(wave, model, project)
     wave(*BATCH)
     results = map(json.loads, (project / "out").read_text().splitlines())
     assert [result["is_error"] for result in results] == [False, False, True]
+
+
+async def test_a_check_that_is_set_in_a_session_follows_the_last_one_too(session, model):
+    model.script(CHEAT)
+    model.otherwise = DONE
+    for _ in range(2):
+        async with session(mode="bypassPermissions") as s:
+            await s.ask("/until sh check.sh")
+            with pytest.raises(TurnError, match="as they were"):
+                await s.ask("go")

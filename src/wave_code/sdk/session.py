@@ -9,7 +9,7 @@ from wave_code.protocol.errors import WaveError
 from wave_code.protocol.events import Event, InputRequested, InputResolved, Notice, TurnEnded
 from wave_code.protocol.messages import Image, UserMessage
 from wave_code.protocol.requests import Answer, Request
-from wave_code.protocol.views import as_text
+from wave_code.protocol.views import View, as_text
 from wave_code.store.conversation import answer_in
 from wave_code.system.cancellation import cancel
 
@@ -59,6 +59,15 @@ class Session(core.Session):
             if ended := self._unfinished:
                 raise TurnError(ended.error or "The turn was interrupted.", ended.retryable)
             return answer_in(self.log.conversation.context)
+
+    async def send(self, text: str, images: Sequence[Image] = (), display: str = "") -> View | None:
+        earlier = self.check
+        view = await super().send(text, images, display)
+        if (check := self.check) and check != earlier:  # as after `/until`
+            from wave_code.checks.earlier_run import follow_earlier_run
+
+            await follow_earlier_run(self, check, even_if_passed=False)
+        return view
 
     async def wait_connected(self) -> None:
         """Return once each MCP server has offered its tools, or has failed to."""
