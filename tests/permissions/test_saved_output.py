@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import re
 import resource
 import threading
@@ -217,3 +218,11 @@ async def test_a_full_disk_is_reported_and_a_job_s_end_tries_again(tmp_path):
     assert "could not be saved" in capture.where()
     await capture.save(text)
     assert str(path) in capture.where() and path.read_text() == text
+
+
+@pytest.mark.parametrize("event", ["SessionStart", "UserPromptSubmit"])
+def test_a_hook_that_fails_before_any_call(wave, model, home, saved, event):
+    hook = {"type": "command", "command": f"{PRINT} >&2; exit 1"}
+    done = wave("-p", "go", "--settings", json.dumps({"hooks": {event: [{"hooks": [hook]}]}}))
+    assert "[redacted]" in done.stderr
+    assert SECRET not in done.stderr + (home / ".wave/logs/cli.log").read_text()

@@ -204,6 +204,8 @@ class Agent:
         self, event: HookEvent, payload: dict[str, Any], subject: str = ""
     ) -> HookResult:
         """Run hooks whose answer goes to the model."""
+        if self.hooks.has(event):
+            await self.learn_secrets("")  # the output of one that fails is shown and logged
         result = await self.hooks.fire(event, payload, subject)
         for text in filter(None, (result.blocked, result.halt, result.context, result.prompt)):
             await self.learn_secrets(text)

@@ -583,7 +583,7 @@ class Session:
             self.publish(Notice(notice))
 
     async def _fire_end(self, source: str) -> None:
-        await self.agent.hooks.fire("SessionEnd", {"end_source": source, "reason": source}, source)
+        await self.agent.fire("SessionEnd", {"end_source": source, "reason": source}, source)
 
     async def _follow_settings(self) -> None:
         try:
