@@ -397,6 +397,12 @@ def test_a_weakened_test_that_the_check_has_formatted_is_not_the_users(wave, mod
         assert wave("-p", "go", "--afk", "--until", check, "--max-attempts", 1).returncode == 1
 
 
+def test_the_next_model_does_not_start_in_the_plan_mode_of_the_last(wave, model):
+    model.script(calls("EnterPlanMode"), says("A plan."), FIX, says("Strong."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    assert wave.json("Fix it", "--afk", *flags)["passed_model"] == "strong"
+
+
 def test_a_model_that_goes_round_in_circles_is_replaced(wave, model):
     def reply(request):
         if request.body["model"] != "strong":

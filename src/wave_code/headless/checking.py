@@ -35,7 +35,7 @@ class CheckedRun:
         self._session, self._result, self._goal, self._check = session, result, goal, check
         self._instruction = instruction  # what else the model is told about the goal
         self._checker = Checker(session)
-        self._next_models = list(goal.escalate)
+        self._next_models, self._first_mode = list(goal.escalate), session.policy.mode
         self._git = Git.for_user(session.workspace.root, session.config.command_env).offline()
         self._git_start: GitPosition | None = None
 
@@ -136,6 +136,7 @@ class CheckedRun:
         session.rewind(start)
         result.start_afresh()
         await session.set_model(following)
+        await session.set_mode(self._first_mode)
         note = "Another model tried this and failed."
         if touched:
             undone = f"that was undone, except in {left}" if left else "all of that was undone"
