@@ -192,7 +192,7 @@ async def test_a_stop_while_the_output_is_saved_still_undoes_and_ends_all(
 
     monkeypatch.setattr(Capture, "text", read_slowly)
     command = "echo {} > .mcp.json; seq 100000; sleep 600 & echo $! > pid"
-    command += "" if leaves_a_process else "; kill $!; wait"
+    command += "" if leaves_a_process else "; kill -9 $!; wait"
     model.script(calls("Bash", command=command))
     async with session(mode="bypassPermissions", sandbox=not leaves_a_process) as s:
         await s.send("go")
