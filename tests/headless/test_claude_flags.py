@@ -101,6 +101,14 @@ def test_a_fork_that_does_not_persist_is_not_stored(wave, model, home):
     assert [log.stem for log in home.glob(".wave/projects/*/*.jsonl")] == [FIRST]
 
 
+def test_the_log_of_a_killed_run_that_was_not_to_persist_is_cleared(wave, model, home):
+    model.script(calls("Bash", command="kill -9 $PPID"), says("Done."))
+    wave("-p", "one", "--no-session-persistence", "--afk")
+    assert list(home.glob(".wave/tmp/*/*.jsonl"))
+    wave("-p", "two", "--no-session-persistence")
+    assert not list(home.glob(".wave/tmp/*"))
+
+
 def test_an_empty_system_prompt_replaces_waves_own(wave, model):
     model.otherwise = says("Done.")
     assert "Restored" not in wave("-p", "go", "--system-prompt", "").stderr

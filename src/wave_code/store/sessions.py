@@ -15,7 +15,6 @@ from wave_code.store.log import SessionLog, new_header, parse_entry
 from wave_code.system.paths import (
     main_checkout,
     main_repo_root,
-    private_dir,
     project_dir,
     repo_root,
 )
@@ -169,12 +168,14 @@ def forked(data: Path, root: Path, original: SessionLog, new_id: str = "") -> Se
 @contextmanager
 def temporary_copy(data: Path, original: SessionLog, copy_id: str) -> Iterator[SessionLog]:
     """Close `original`, and give a log with its history that is deleted afterwards."""
-    import tempfile
+    from wave_code.system.held_folders import abandoned_folders, held_folder, remove_held
 
-    with tempfile.TemporaryDirectory(dir=private_dir(data / "tmp")) as folder:
+    for abandoned in abandoned_folders(data / "tmp"):
+        remove_held(abandoned)
+    with held_folder(data / "tmp") as folder:
         header = new_header(Path(original.conversation.workdir))
         with closing(original):
-            log = SessionLog(Path(folder, f"{copy_id}.jsonl"), header)
+            log = SessionLog(folder / f"{copy_id}.jsonl", header)
             if original.saved:
                 log.adopt(original.entries())
         yield log
