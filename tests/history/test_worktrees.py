@@ -276,6 +276,17 @@ def test_print_mode_removes_an_untouched_worktree_and_keeps_one_with_work(
     assert "Deleting" not in done.stderr
 
 
+def test_a_worktree_outlasts_an_undo_that_may_be_taken_back(wave, model, git, project):
+    assert "Deleting" in wave("-w", "idle", "-p", "/status").stderr
+    model.script(calls("Write", file_path="a.txt", content="1"), says("Written."))
+    wave("-w", "busy", "-p", "write", "--permission-mode", "acceptEdits")
+    written = project / ".wave/worktrees/busy/a.txt"
+    wave("-c", "-p", "/undo")
+    assert not written.exists()
+    wave("-c", "-p", "/rewind undo")
+    assert written.read_text() == "1"
+
+
 def test_hooks_take_the_place_of_git(wave, model, home, tmp_path):
     made = tmp_path / "made"
     create = hook(f"mkdir -p {made}; cat > {tmp_path}/asked; echo copying; echo {made}")

@@ -237,6 +237,8 @@ class _Run:
 
         if worktree := worktree_at(config.root, config.command_env):
             self._worktree = worktree.name
+        if session.log.saved and self._prompt.startswith("/") and not self._result.replies:
+            return  # it was only a command, such as an /undo that the next one may take back
         await leave_worktree_at(config.root, config.command_env, session.resources.hooks, warn)
 
     def _observe(self, event: Event) -> None:
