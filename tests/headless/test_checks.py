@@ -327,6 +327,32 @@ def test_escalation_takes_back_commits(wave, model, project, git, prepare, befor
     assert git("log", "-1", "--format=%s", failed["commit"]) == "Cheat"
 
 
+@pytest.mark.parametrize("model_commits", ["never", "before", "after"])
+@pytest.mark.parametrize("user_commits", [False, True])
+def test_escalation_keeps_what_the_user_did_in_git_meanwhile(
+    wave, model, project, git, model_commits, user_commits
+):
+    git("add", ".")
+    git("commit", "-m", "Add the files")
+    commit = calls("Bash", command="echo tried > code.txt; git commit -qm Tried code.txt")
+    idle = calls("Bash", command="touch tried")
+
+    def meanwhile(request):
+        (project / "mine").write_text("staged\n")
+        git("add", "mine")
+        if user_commits:
+            git("commit", "-m", "Mine")
+        (project / "mine").write_text("later\n")
+        return commit if model_commits == "after" else idle
+
+    model.script(commit if model_commits == "before" else idle, meanwhile, says("A."), says("B."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    assert "used git meanwhile" in wave("-p", "Fix it", "--afk", *flags).stderr
+    assert git("show", "HEAD:mine" if user_commits else ":mine") == "staged"
+    assert (project / "mine").read_text() == "later\n"
+    assert not (project / "tried").exists() and (project / "code.txt").read_text() != "tried\n"
+
+
 @pytest.fixture
 def branches(project, git):
     """`main` and `other` have each changed the file `both`."""

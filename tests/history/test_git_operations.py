@@ -150,6 +150,7 @@ def escalate(wave, model):
             "! git cherry-pick main..other",
             f"{RESOLVE}; git -c core.editor=: cherry-pick --continue",
         ),
+        ("! git rebase other", CONTINUE),
         ("true", "git merge other"),
         ("true", "git cherry-pick main..other"),
         ("true", "git format-patch -1 other~ --stdout | git am"),
@@ -161,8 +162,3 @@ def test_the_next_model_starts_at_the_same_step(history, state, escalate, setup,
     before, files = state(), history.picture(history.root)
     assert "strong failed" in escalate(command)
     assert (state(), history.picture(history.root)) == (before, files)
-
-
-def test_a_rebase_that_a_failed_try_continued_is_named(history, escalate):
-    history.user("! git rebase other")
-    assert "The rebase that was in progress cannot be put back" in escalate(CONTINUE)

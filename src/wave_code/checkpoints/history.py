@@ -13,14 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import CheckpointSpan
-from wave_code.checkpoints.operations import (
-    Operation,
-    can_resume,
-    commits_of,
-    kind_of,
-    read_operation,
-    resume,
-)
+from wave_code.checkpoints.operations import Operation, can_resume, commits_of, kind_of, resume
 from wave_code.checkpoints.repositories import (
     Repository,
     RepositoryChange,
@@ -42,7 +35,7 @@ from wave_code.checkpoints.sparse import (
     read_sparseness,
     set_sparseness,
 )
-from wave_code.checkpoints.staging import Entries, brings_back, plan_staging, stage, staged_entries
+from wave_code.checkpoints.staging import Entries, brings_back, plan_staging, stage
 from wave_code.protocol.text import first_few, printable
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, GitError
@@ -92,7 +85,8 @@ async def plan_repairs(
 ) -> list[Repair]:
     """Return a repair for each repository that these spans changed."""
     repairs = []
-    for path, changes in (await asyncio.to_thread(_changes, store, spans, overwrite)).items():
+    found = await asyncio.to_thread(repository_changes, store, spans, overwrite)
+    for path, changes in found.items():
         repair = Repair(Path(os.fsdecode(path)))
         try:
             await _plan(store, repair, changes, env)
@@ -170,35 +164,7 @@ async def carry_out(store: SnapshotStore, env: Mapping[str, str], repair: Repair
         await mark_skipped_files(git)
 
 
-async def reset_operation(
-    store: SnapshotStore, env: Mapping[str, str], spans: Sequence[CheckpointSpan], checkout: Path
-) -> str:
-    """Put a merge or the like as it was before these spans, for a caller that moves HEAD back.
-
-    Unlike a rewind, this drops what they staged. Return a sentence if it cannot be done.
-    """
-    found = await asyncio.to_thread(_changes, store, spans, True)
-    if not (changes := found.get(os.fsencode(checkout))) or not is_checkout(checkout):
-        return ""
-    then, now = changes[0].old, read_operation(checkout)
-    if then.operation == now or changes[-1].new.operation != now:
-        return ""
-    was, kind = kind_of(then.operation), kind_of(now)
-    if was and not can_resume(then.operation):
-        return f"The {was} that was in progress cannot be put back as it was."
-    if kind == "bisect":
-        return "A bisect has begun, and is still in progress."
-    git = await Git.for_user(checkout, env).offline().without_filters()
-    if kind:
-        await git(kind.removeprefix("git "), "--quit")  # this keeps an autostash as a stash
-    if was:
-        await git("read-tree", "--reset", then.head)
-        await stage(git, staged_entries(then))
-        resume(checkout, then.operation)
-    return ""
-
-
-def _changes(
+def repository_changes(
     store: SnapshotStore, spans: Sequence[CheckpointSpan], overwrite: bool
 ) -> dict[bytes, list[RepositoryChange]]:
     def load(blob: str) -> Repository:

@@ -104,10 +104,6 @@ def brings_back(entries: Entries, then: Repository, now: Repository) -> bool:
     return all((entries.get(n) or _entry(now, n)) == _entry(then, n) for n in then.staged)
 
 
-def staged_entries(repository: Repository) -> Entries:
-    return {name: entry for name in repository.staged if (entry := _entry(repository, name))}
-
-
 async def stage(git: Git, entries: Entries) -> None:
     """Put entries in an index. Their blobs must be in the repository."""
     rows = []

@@ -3,12 +3,18 @@
 import asyncio
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
+from wave_code.checkpoints.changes import CheckpointSpan
+from wave_code.checkpoints.history import repository_changes
+from wave_code.checkpoints.repositories import Repository, read_repository
+from wave_code.checkpoints.snapshots import SnapshotStore
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, GitError
+from wave_code.system.paths import repo_root
 
 _REASON = ("-m", "wave: take back a try that failed its check")  # for the reflog
 _REBASES = ("rebase-merge", "rebase-apply")
@@ -27,6 +33,7 @@ class GitPosition(Struct, frozen=True):
     folder: Path  # git's own, for this checkout
     # The index is kept whole, since a tree cannot hold conflicts or the marks of `git add -N`.
     state: dict[Path, tuple[bytes, float]]  # each file's content and time
+    repository: Repository  # the same, as snapshots record it
 
 
 async def read_position(git: Git) -> GitPosition | None:
@@ -35,9 +42,31 @@ async def read_position(git: Git) -> GitPosition | None:
         branch = await git.line("symbolic-ref", "--quiet", "HEAD", codes=(0, 1))
         commit = await git.line("rev-parse", "--quiet", "--verify", "HEAD", codes=(0, 1))
         folder = Path(await git.line("rev-parse", "--absolute-git-dir"))
+        repository = await read_repository(repo_root(git.cwd) or git.cwd, git.env)
     except GitError:
         return None
-    return GitPosition(branch, commit, folder, await asyncio.to_thread(_read_state, folder))
+    state = await asyncio.to_thread(_read_state, folder)
+    return GitPosition(branch, commit, folder, state, repository)
+
+
+async def was_moved_by_others(
+    git: Git, start: GitPosition, store: SnapshotStore, spans: Sequence[CheckpointSpan]
+) -> bool:
+    """Tell whether HEAD or the index has changed since `start` while no call of the model ran."""
+    if (now := await read_position(git)) is None:
+        return True
+    found = await asyncio.to_thread(repository_changes, store, spans, False)
+    left_at = start.repository
+    for change in found.get(os.fsencode(repo_root(git.cwd) or git.cwd), []):
+        if change.allowed:
+            if _place(change.old) != _place(left_at):
+                return True
+            left_at = change.new
+    return _place(now.repository) != _place(left_at)
+
+
+def _place(it: Repository) -> tuple[object, ...]:
+    return it.branch, it.head, it.staged, it.staged_modes, it.operation
 
 
 async def return_to(git: Git, start: GitPosition) -> str:

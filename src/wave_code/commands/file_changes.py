@@ -13,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wave_code.checkpoints.changes import Changes, CheckpointSpan, combined
-from wave_code.checkpoints.history import reset_operation
 from wave_code.checkpoints.patches import make_patch
 from wave_code.checkpoints.planning import Plan, make_plan
 from wave_code.checkpoints.snapshots import ABSENT, FileSnapshot, label
@@ -97,16 +96,9 @@ async def patch_since(session: Session, point: str) -> bytes:
 
 
 async def restore_since(session: Session, point: str) -> list[Path]:
-    """Take back the changes as `/rewind N files` does, and return the files that were left.
-
-    The caller must then move HEAD back, so a merge or the like is put back as it was too.
-    """
-    spans, config = await spans_since(session, point), session.config
-    planned = await rewinding.plan_rewind(session, spans)
+    """Take back the changes as `/rewind N files` does, and return the files that were left."""
+    planned = await rewinding.plan_rewind(session, await spans_since(session, point))
     await rewinding.apply(session, planned, FileSnapshot())
-    store = rewinding.store_of(session)
-    if problem := await reset_operation(store, config.command_env, spans, config.project):
-        session.publish(Notice(problem, "warning"))
     if additions := [phrase for repair in planned.repairs for phrase in repair.additions]:
         session.publish(Notice(f"Brought back in git: {first_few(additions, 10)}."))
     left = planned.files.left

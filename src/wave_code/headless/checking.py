@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from wave_code.checks.checker import Checker, CheckFailed, CheckRun
 from wave_code.checks.earlier_run import follow_earlier_run
-from wave_code.checks.git_position import GitPosition, read_position, return_to
-from wave_code.commands import file_changes
+from wave_code.checks.git_position import GitPosition, read_position, return_to, was_moved_by_others
+from wave_code.commands import file_changes, rewinding
 from wave_code.commands.until import new_check
 from wave_code.headless.result import Result
 from wave_code.headless.unattended import Goal, require_models
@@ -127,12 +127,15 @@ class CheckedRun:
             said += f" The failed try is kept in {path}"
         result.extra.setdefault("escalations", []).append(record)
         session.publish(Notice(said))
+        await self._spare_others_work_in_git()
         left = first_few(list(map(label, await file_changes.restore_since(session, start))), 10)
         if left:
             session.publish(Notice(f"These files could not be taken back: {left}", "warning"))
         if self._git_start and (commit := await return_to(self._git, self._git_start)):
             record["commit"] = commit
             session.publish(Notice(f"Its commits were taken back too. The last was {commit[:12]}."))
+        if self._next_models:
+            self._git_start = await read_position(self._git)
         session.rewind(start)
         result.start_afresh()
         await session.set_model(following)
@@ -142,6 +145,15 @@ class CheckedRun:
             undone = f"that was undone, except in {left}" if left else "all of that was undone"
             note += f" It changed {first_few(touched, 20)}; {undone}."
         session.set_goal(f"{note} {what_failed}\n{self._instruction}".strip())
+
+    async def _spare_others_work_in_git(self) -> None:
+        """Give up moving git back if that would drop what the user committed or staged."""
+        session, store = self._session, rewinding.store_of(self._session)
+        spans = await file_changes.spans_since(session, self._result.first_prompt)
+        if self._git_start and await was_moved_by_others(self._git, self._git_start, store, spans):
+            self._git_start = None
+            said = "You or another program used git meanwhile, so all commits and staged work stay."
+            session.publish(Notice(said, "warning"))
 
     def _patch_path(self) -> Path:
         session = self._session
