@@ -3,6 +3,7 @@
 import os
 import time
 
+import msgspec
 import pytest
 
 from support.model import says
@@ -89,3 +90,37 @@ def test_the_listings_of_old_projects_do_not_pile_up(search, tmp_path, stored, m
         (tmp_path / f"copy{number}/src").mkdir(parents=True)
         search(tmp_path / f"copy{number}")
     assert len(stored()) == 3
+
+
+def test_a_folder_that_takes_the_place_of_one_of_the_same_age(search, project, monkeypatch):
+    (project / "next/b").mkdir(parents=True)
+    (project / "next/b/.env").touch()
+    # Folders that one checkout makes share a tick of the clock.
+    same = {(project / name).stat().st_ino for name in ("a/b", "next/b")}
+    monkeypatch.setattr(
+        secret_search, "change_time", lambda info: 1 if info.st_ino in same else info.st_ctime_ns
+    )
+    assert search() == ["next/b/.env"]
+    (project / "a").rename(project / "old")
+    (project / "next").rename(project / "a")
+    assert search() == ["a/b/.env"]
+
+
+def test_a_mounted_folder_whose_time_never_changes(search, project, stored, monkeypatch):
+    bucket = (project / "a/b").stat().st_ino
+    monkeypatch.setattr(
+        secret_search,
+        "change_time",
+        lambda info: SECOND if info.st_ino == bucket else info.st_ctime_ns,
+    )
+    assert search() == [] and stored()
+    (project / "a/b/.env").touch()
+    assert search() == ["a/b/.env"]
+
+
+def test_listings_without_inodes_are_made_again(search, project, stored):
+    (project / "a/.env").touch()
+    search()
+    earlier = {str(project): [project.stat().st_ctime_ns, 1, [], []]}
+    stored()[0].write_bytes(msgspec.msgpack.encode(earlier))
+    assert search() == ["a/.env"]

@@ -23,7 +23,7 @@ from wave_code.config.secret_files import (
     may_be_secret,
     secret_file_kind,
 )
-from wave_code.system.file_times import SECOND, folder_stamp
+from wave_code.system.file_times import SECOND, change_time, could_repeat
 from wave_code.system.files import write_atomically
 from wave_code.system.paths import private_dir
 
@@ -34,6 +34,7 @@ _STORED_TREES = 20
 
 class _Listing(Struct, frozen=True, array_like=True):
     stamp: int
+    inode: int  # folders that were made together have the same stamp, and one can replace another
     size: int
     folders: list[str]
     files: list[str]
@@ -60,8 +61,10 @@ def secret_files_under(top: Path, data: Path, max_age: float = 0) -> list[str]:
         if not tree.listings:
             stored = _load(file := _file_for(name, data))
             listings = _search(name, tree, stored)
-            if len(listings) > _LARGE_TREE and listings != stored:
-                _store(file, listings)
+            # Disks with coarse times, such as FAT and mounted buckets, may never change a folder's.
+            lasting = {path: it for path, it in listings.items() if it.stamp % SECOND}
+            if len(lasting) > _LARGE_TREE and lasting != stored:
+                _store(file, lasting)
         elif len(tree.listings) > _LARGE_TREE and time.monotonic() - tree.checked < max_age:
             listings = tree.listings | {name: _list(name, tree.listings.get(name))}
         else:
@@ -95,23 +98,25 @@ def _search(top: str, tree: _Tree, known: _Listings) -> _Listings:
 
 def _list(folder: str, known: _Listing | None, skip_caches: bool = False) -> _Listing:
     try:
-        if (stamp := folder_stamp(folder)) and known and known.stamp == stamp:
+        now, info = time.time_ns(), os.stat(folder)
+        stamp = 0 if could_repeat(changed_at := change_time(info), now) else changed_at
+        if stamp and known and known.stamp == stamp and known.inode == info.st_ino:
             return known
         with os.scandir(folder) as listing:
             entries = list(listing)
     except OSError:
-        return _Listing(0, 0, [], [])
+        return _Listing(0, 0, 0, [], [])
     folders, files = [], []
     for entry in entries:
         name = entry.name
         if skip_caches and name in CACHE_MARKS:
-            return _Listing(stamp, len(entries), [], [])
+            return _Listing(stamp, info.st_ino, len(entries), [], [])
         if entry.is_dir(follow_symlinks=False):
             if name not in VENDORED:
                 folders.append(entry.path)
         elif may_be_secret(name):
             files.append(entry.path)
-    return _Listing(stamp, len(entries), folders, files)
+    return _Listing(stamp, info.st_ino, len(entries), folders, files)
 
 
 def _file_for(top: str, data: Path) -> Path:
@@ -128,8 +133,7 @@ def _load(file: Path) -> _Listings:
 
 
 def _store(file: Path, listings: _Listings) -> None:
-    # Disks with coarse times, such as FAT and mounted buckets, may never change a folder's.
-    if os.name == "nt" or not any(listing.stamp % SECOND for listing in listings.values()):
+    if os.name == "nt":
         return
     with suppress(OSError, ValueError):  # such as a full disk, or a name that is not UTF-8
         others = sorted(private_dir(file.parent).iterdir(), key=os.path.getmtime, reverse=True)
