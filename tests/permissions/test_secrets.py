@@ -150,6 +150,8 @@ def test_naming_a_secret_is_not_reading_it(repository, judge, command):
         *[(name, "", "allow") for name in [".env.example", ".env.local.sample", "env.py"]],
         *[(name, "", "allow") for name in ["id_rsa.pub", ".env/lib/a.py", ".environment.md"]],
         *[(name, "", "ask") for name in [".env~", ".dev.vars", "terraform.tfstate", "tls.key.bak"]],
+        *[(name, "", "ask") for name in [".env copy", ".env - 副本", ".env2", "prod.env.old"]],
+        (".env.example copy", "", "allow"),
         (".npmrc", "//registry.invalid/:_authToken=abc123def\n", "ask"),
         (".npmrc", "engine-strict=true\n//registry.invalid/:_authToken=${NPM_TOKEN}\n", "allow"),
         (".claude/settings.local.json", '{"env": {"GW_API_KEY": "abc123def"}}', "ask"),
@@ -206,3 +208,13 @@ def test_a_search_too_large_to_check_against_a_rule_asks(repository, judge, monk
 
     assert "too many to check" in judge("grep -r foo .", deny=deny).reason
     assert judge("grep -r foo src", deny=deny).verdict == "allow"
+
+
+def test_a_folder_that_is_also_a_virtualenv_keeps_its_secrets(wave, model, files, judge):
+    files({"api/pyvenv.cfg": "", "api/.env": "DB_PASS=plain-Word-77\n"})
+    model.script(calls("Bash", command="grep -r DB_PASS ."), says("Done."))
+
+    wave("-p", "go")
+
+    assert "DB_PASS=[redacted]" in model.requests[-1].last
+    assert judge("grep -r DB_PASS . | rev").verdict == "ask"

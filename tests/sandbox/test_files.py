@@ -382,3 +382,13 @@ def test_only_caches_that_nobody_has_used_for_long_are_deleted(project, home):
         empty_unused_stores(data)
 
     assert [(store / "new").exists() for store in (in_use, old, recent)] == [True, False, True]
+
+
+async def test_a_secret_beside_a_virtualenvs_own_files_is_hidden(sandboxed, files):
+    files({"api/pyvenv.cfg": "", "api/.env": "PORT=1234\n", "api/lib/test.key": "installed\n"})
+    files({"show": "cat api/.env api/lib/test.key"})
+    run = await sandboxed()
+
+    result = await run("sh show")
+
+    assert "1234" not in result.text and "installed" in result.text

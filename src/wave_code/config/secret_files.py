@@ -17,6 +17,7 @@ CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 _TEMPLATES = {"example", "sample", "template", "dist", "defaults", "tpl"}
 _CODE = (".py", ".js", ".ts", ".mjs", ".cjs", ".go", ".rs", ".md")
+_BACKUP_ENDINGS = (".bak", ".backup", ".old", ".orig", ".save")
 _BACKUP = r"^#|^\.(?=\..*\.sw[op]$)|(~|#|\.(bak|backup|old|orig|save|sw[op]))$"
 _SSH_KEYS = ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
 BINARY_KEYS = (".p12", ".pfx", ".jks", ".keystore")
@@ -30,7 +31,7 @@ _MAYBE_CREDENTIALS = (
     *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml"),
 )
 NAME_STARTS = (".env", "..env", "#.env", ".dev.vars", "id_", *_CREDENTIALS, *_MAYBE_CREDENTIALS)
-NAME_ENDINGS = (".env", ".tfvars", ".tfstate", *_KEY_STORES, *_MAYBE_KEYS, "~", ".bak", ".backup")
+NAME_ENDINGS = (".env", ".tfvars", ".tfstate", *_KEY_STORES, *_MAYBE_KEYS, "~", *_BACKUP_ENDINGS)
 
 _PASSWORDS = ("password", "passwd", "passphrase", "secret", "token", "apikey", "credential")
 _SHORT_WORDS = {"pass", "pwd", "pw", "pat", "credentials", "secrets"}
@@ -84,9 +85,9 @@ def secret_file_kind(path: str) -> str:
     name = re.sub(_BACKUP, "", name)
     if name.endswith(_KEY_STORES) or (name.startswith(_SSH_KEYS) and "." not in name):
         return "a private key"
-    if name.endswith(_CODE) or not _TEMPLATES.isdisjoint(re.split(r"[._-]", name)):
+    if name.endswith(_CODE) or not _TEMPLATES.isdisjoint(re.split(r"[._ -]", name)):
         return ""
-    if name.endswith(".env") or re.match(r"\.(env|envrc|dev\.vars)($|[._-])", name):
+    if name.endswith(".env") or re.match(r"\.(env|envrc|dev\.vars)(?![a-z])", name):
         return "an environment file"
     if name.endswith(".tfstate"):
         return "Terraform's state"

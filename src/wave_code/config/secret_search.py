@@ -106,17 +106,17 @@ def _list(folder: str, known: _Listing | None, skip_caches: bool = False) -> _Li
             entries = list(listing)
     except OSError:
         return _Listing(0, 0, 0, [], [])
-    folders, files = [], []
+    folders, files, is_cache = [], [], False
     for entry in entries:
         name = entry.name
-        if skip_caches and name in CACHE_MARKS:
-            return _Listing(stamp, info.st_ino, len(entries), [], [])
         if entry.is_dir(follow_symlinks=False):
             if name not in VENDORED:
                 folders.append(entry.path)
         elif may_be_secret(name):
             files.append(entry.path)
-    return _Listing(stamp, info.st_ino, len(entries), folders, files)
+        elif name in CACHE_MARKS:  # its own files still count, since `venv .` marks a project
+            is_cache = skip_caches
+    return _Listing(stamp, info.st_ino, len(entries), [] if is_cache else folders, files)
 
 
 def _file_for(top: str, data: Path) -> Path:

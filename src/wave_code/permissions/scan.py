@@ -43,7 +43,7 @@ def suspects(
         if (count := count + len(entries)) > MAX_ENTRIES:
             raise TooManyFiles
         if folder != root and not rules and any(one.name in CACHE_MARKS for one in entries):
-            continue
+            entries = [one for one in entries if may_be_secret(one.name)]
         private = f"{folder}{os.sep}.".startswith(private_starts)
         for entry in entries:
             path = entry.path

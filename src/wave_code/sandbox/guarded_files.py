@@ -82,6 +82,10 @@ class GuardedFiles:
                 entries = list(listing)
         except OSError:
             return _Listing(0, 0, [], [])
+        # What was installed there is nobody's secret, but `venv .` marks a project's folder too.
+        if folder != "." and is_dependency_folder(place):
+            secrets = [Path(entry.path) for entry in entries if may_be_secret(entry.name)]
+            return _Listing(stamp, 0, [], secrets)
         names, found = [], []
         for entry in entries:
             path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
@@ -92,8 +96,7 @@ class GuardedFiles:
                 if searched and not file_rules.read_guard(policy, path, path):
                     names.append(entry.name)
             elif is_folder:
-                # What was installed there has been published, so it is nobody's secret.
-                if entry.name not in VENDORED and not is_dependency_folder(path):
+                if entry.name not in VENDORED:
                     names.append(entry.name)
             elif may_be_secret(entry.name):
                 found.append(Path(path))
