@@ -168,11 +168,29 @@ def test_a_private_key_is_masked_however_it_is_printed(start, end, part):
         "API_KEY=your-api-key-here TOKEN=$GITHUB_TOKEN SECRET_KEY=settings.secret_key",
         "API_KEY=process.env.openAiApiKey TOKEN=getToken2ForUser3() SECRET=conf.oauth2ClientSecret",
         "task-runner-for-the-whole-of-the-application AKIAIOSFODNN7EXAMPLE ghp_" + "x" * 36,
+        "secret = x25519SharedSecret; private_key: ed25519.Ed25519PrivateKey, token = b64To32x(a)",
+        f'"nextPageToken": "{made_up(30)}", PublicKeyToken=b77a5c561934e089, key: {made_up(20)}',
+        f'password: "$2b$12${made_up(53)}", "token": "0x{"9f3c1d2e" * 5}"',
+        "image: team/token:3f9a1c7e5b2d arn:aws:secretsmanager:eu:1:secret:prod/db-A1b2C3d4",
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_code_hashes_and_placeholders_are_left_alone(text):
     assert Secrets().redact(text) == text
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *["spring.datasource.password={}", "  POSTGRES_PASSWORD: {} # 生产", 'API_KEY = "{}"'],
+        *['{{"accessKeySecret":"{}"}}', "连接(api_key='{}')", "'secret' => '{}',"],
+        *["<password>{}</password>", "jdbc:mysql://db/a?password={}&ssl=true", 'token := "{}"'],
+        *["aws_secret_access_key = {}", "User Id=sa;Password={};", r'"{{\"token\": \"{}\"}}"'],
+    ],
+)
+@pytest.mark.parametrize("value", ["Xk9mP2vL8qR4wZ02", "3f9a1c7e5b2d8f4a", "Pr0d#Db!9xK2mQ06"])
+def test_random_text_after_a_credentials_name_is_masked_in_any_syntax(form, value):
+    assert Secrets().redact(form.format(value)) == form.format("[redacted]")
 
 
 def test_a_password_in_any_address_is_masked():

@@ -37,6 +37,16 @@ _TOKENS = {
 }
 # Parts of the names of variables, as `env` and environment files print them.
 _VARIABLES = ("SECRET", "TOKEN", "PASSW", "_PASS", "_PAT", "API_KEY", "ACCESS_KEY", "PRIVATE_KEY")
+# The ends of names in any case and syntax, as in `db.password: x` or `"apiKey": "x"`.
+_NAME_ENDS = (b"secret", b"token", b"passw", b"key")
+_NAMED_VALUE = (
+    rb"""(?:ord|d)?(?:\\?["'])?[ \t]{0,20}+(?:=>|:=|[=>]|:(?=[ \t"'\\]))[ \t]{0,20}+"""
+    rb"""(?:(?P<quote>\\?["'])|(?![#%&*@!$]))"""
+    rb"""(?P<value>(?(quote)[\w+/=.~!@#%^&*$()-]|(?:[\w+/=.~!@#%^*$-]|&(?!\w++=))){12,}+)(?![(\[])"""
+)
+_SECRET_KEY = r"(?:api|app|access|private|secret|signing|encryption|master)[_.-]?key$"
+# These tokens are cursors and identifiers, which the model must be able to repeat.
+_PLAIN_TOKEN = r"(?:page|next|continuation|starting|lock|change|idempotency|publickey)[_-]?token$"
 _URL_PASSWORD = r"""://([^\s/:@"'`<>]{0,200}+):([^\s/"'`<>]{1,500})@(?=[\w\[])(?!sha\d+:)"""
 _KEY_MARKER = r"-----(BEGIN|END) [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 KEY_LINE = r"[A-Za-z0-9+/]{40,}+={0,2}"
@@ -57,6 +67,7 @@ _TEMPLATE = (
     r"|\$\{\w+[:}-]|\{\{\W*(?:\w+[. }]|$)|\.\.\.|\*{4}|^\*+$|(?i:xxxx|\bxxx\b|example)"
 )
 _TEMPLATE_IN_CODE = r"^[$<\[]|[{}]|\$\(|%[sv(]|\*\*"
+_NOT_GENERATED = r"\$\w+\$|pbkdf2|0x[0-9a-fA-F]{40}$"  # passwords' hashes, and a coin's address
 _CAMEL_CASE = r"(?=.*[a-z]{4})[A-Za-z][a-z]+(?:[0-9]{0,3}[A-Z][a-z]+)+"
 
 
@@ -74,7 +85,7 @@ def mask_shapes(text: str) -> str:
             if name in text:
                 value = r"""(?:ORD|D|_[A-Z_]{0,20}(?:KEY|BASE))?=["']?([\w+/=.~!@#%^&*-]{12,})"""
                 text = re.sub(name + value, _mask_value, text, flags=re.ASCII)
-    return text
+    return _mask_spans(text, sorted(_named_values(text)))
 
 
 def words_of(name: str) -> list[str]:
@@ -165,6 +176,30 @@ def _key_lines_before(text: str, start: int, end: int) -> list[tuple[int, int]]:
     if spans and (last := short.search(text, spans[0][1], end)):
         spans.append(last.span())
     return spans
+
+
+def _named_values(text: str) -> Iterator[tuple[int, int]]:
+    """Yield where a credential's name is set to text that no person would have chosen."""
+    lower = text.encode("ascii", "replace").lower()  # one byte for each character
+    for end in _NAME_ENDS:
+        for found in re.finditer(end + _NAMED_VALUE, lower) if end in lower else ():
+            name = lower[max(0, found.start() - 20) : found.start()].decode() + end.decode()
+            if re.search(_PLAIN_TOKEN, name) or (
+                end == b"key" and not re.search(_SECRET_KEY, name)
+            ):
+                continue
+            if _is_generated(text[slice(*found.span("value"))]):
+                yield found.span("value")
+
+
+def _is_generated(value: str) -> bool:
+    """Tell random text from a name in code, such as `x25519SharedSecret`, and from a hash."""
+    if not looks_random(value) or is_placeholder(value) or re.match(_NOT_GENERATED, value):
+        return False
+    value = re.sub("25519|256|384|512", "", value)  # as in `ed25519.Ed25519PrivateKey`
+    in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{4,}|[A-Z]{4,}", value)))
+    digits, changes = re.findall(r"[0-9]+", value), re.findall(r"[a-z][A-Z]", value)
+    return in_words * 3 < len(value) or (2 * len(digits) + len(changes)) * 4 > len(value)
 
 
 def _has_both_cases(line: str) -> bool:
