@@ -218,3 +218,52 @@ def test_a_folder_that_is_also_a_virtualenv_keeps_its_secrets(wave, model, files
 
     assert "DB_PASS=[redacted]" in model.requests[-1].last
     assert judge("grep -r DB_PASS . | rev").verdict == "ask"
+
+
+SETTINGS = {
+    "src/main/resources/application-prod.yml": "spring:\n  mail:\n    password: Shanghai@2024\n",
+    "src/main/resources/application.properties": "db.password=${DB_PASSWORD:Lotus-pond-8}\n",
+    "docker-compose.yml": "environment:\n  - POSTGRES_PASSWORD=tiger7\n",
+}
+
+
+def test_passwords_in_settings_are_masked_and_the_files_stay_open(wave, model, files, project):
+    files(SETTINGS | {"app.log": "refused Shanghai@2024 and Lotus-pond-8\n"})
+    name = "src/main/resources/application-prod.yml"
+    model.script(
+        calls("Bash", command="cat app.log docker-compose.yml"),
+        calls("Read", file_path=name),
+        calls("Edit", file_path=name, old_string="mail:", new_string="smtp:"),
+        says("Done."),
+    )
+
+    wave("-p", "go", "--permission-mode", "acceptEdits")
+
+    sent = model.requests[-1].text
+    assert "refused [redacted] and [redacted]" in sent and "password: [redacted]" in sent
+    assert "Shanghai" not in sent and "tiger7" not in sent
+    assert (project / name).read_text() == SETTINGS[name].replace("mail:", "smtp:")
+
+
+async def test_the_rest_of_a_settings_file_stays_readable(policy, files, project, bare_env):
+    text = (
+        "password: 123456\nroot-password: admin123\npassword-encoder: argon2id\n"
+        "key-store-type: PKCS12\ntoken-header: X-Auth-V2\nreset-password: reset-password-email\n"
+        "error.password=密码至少8位\nsecret: ${JWT_SECRET:?set1}\nsecretName: shop-tls-2024\n"
+    )
+    files({"application.yml": text})
+    config = load_config(Options(cwd=str(project), env=bare_env), project)
+
+    await learn_secrets(config, policy(), Runs("make", project))
+
+    assert config.secrets.redact(text) == text
+
+
+def test_mavens_and_gradles_passwords_at_home_are_masked(wave, model, files, home):
+    files({home / ".m2/settings.xml": "<server><password>Lotus-pond-8</password></server>"})
+    files({home / ".gradle/gradle.properties": "nexusPassword=Shanghai@2024\n"})
+    model.script(says("Done."))
+
+    wave("-p", "401 for Lotus-pond-8 and Shanghai@2024")
+
+    assert "401 for [redacted] and [redacted]" in model.requests[-1].text

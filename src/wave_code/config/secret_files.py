@@ -7,7 +7,7 @@ from enum import IntEnum
 from itertools import pairwise
 from pathlib import Path
 
-from wave_code.config.secret_shapes import is_placeholder, words_of
+from wave_code.config.secret_shapes import is_common_password, is_placeholder, words_of
 from wave_code.system.files import decode, read_regular
 
 MAX_BYTES = 10_000_000  # of a secret file whose values are learnt
@@ -32,6 +32,14 @@ _MAYBE_CREDENTIALS = (
 )
 NAME_STARTS = (".env", "..env", "#.env", ".dev.vars", "id_", *_CREDENTIALS, *_MAYBE_CREDENTIALS)
 NAME_ENDINGS = (".env", ".tfvars", ".tfstate", *_KEY_STORES, *_MAYBE_KEYS, "~", *_BACKUP_ENDINGS)
+# An application's settings are everyday work and so are not guarded, but they may hold passwords.
+SETTINGS_STARTS = (
+    *("application", "bootstrap", "appsettings", "docker-compose", "compose", "config", "settings"),
+    *("database", "secret", ".secret", "credentials", "gradle.", "local.", "key.", "keystore."),
+)
+SETTINGS_ENDINGS = (".properties", ".yml", ".yaml", ".json", ".toml", ".ini")
+_MAX_SETTINGS_BYTES = 100_000
+_TELLING = "pass|pwd|secret|token|key"
 
 _PASSWORDS = ("password", "passwd", "passphrase", "secret", "token", "apikey", "credential")
 _SHORT_WORDS = {"pass", "pwd", "pw", "pat", "credentials", "secrets"}
@@ -58,7 +66,9 @@ _ASSIGNMENT = (
     r"""(?m)(?<![\w.-])([\w.-]++)["']?[ \t]*+(?:=|:(?!//))[ \t]*+"""
     r"""(?:"((?:\\.|[^"\\\n])*+)"|'([^'\n]*+)'|(?![/{\[])([^\s"']++))"""
 )
-_SHELL_DEFAULT = r"""\$\{(\w++):?[-=]["']?([^\s"'}]++)"""  # as in `${TOKEN:-value}`
+# As in `${TOKEN:-value}`, and Spring's `${db.password:value}`.
+_DEFAULT = r"""\$\{([\w.]++)(?::?[-=]|:(?![?+]))["']?([^\s"'}]++)"""
+_ELEMENT = r"<([\w.-]++)>([^\s<]++)</"
 _YAML_BLOCK = r"(?m)^[ \t-]*+([\w.-]++): [|>][+-]?\r?\n[ \t]++(\S++)\r?$"
 
 
@@ -101,6 +111,26 @@ def secret_file_kind(path: str) -> str:
     return ""
 
 
+def is_settings_file(name: str) -> bool:
+    return name.endswith(SETTINGS_ENDINGS) and name.startswith(SETTINGS_STARTS)
+
+
+def passwords_in_settings(path: str) -> Iterator[tuple[str, str]]:
+    """Yield the names and values of the passwords in a settings file.
+
+    Most of such a file is not secret, so a value counts only if it mixes letters and digits.
+    """
+    try:
+        text = decode(read_regular(Path(path), _MAX_SETTINGS_BYTES))
+    except (OSError, ValueError):
+        return
+    lines = (line for line in text.split("\n") if re.search(_TELLING, line.lower()))
+    for name, value in assignments("\n".join(lines)):
+        is_mixed = re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s\\]+", value) and value.isascii()
+        if is_mixed and name_strength(name) is Strength.STRONG and not is_common_password(value):
+            yield name, value
+
+
 def holds_credential(path: str) -> bool:
     """Tell whether the file may assign a credential. A committed `.env` often has only switches."""
     text = read_secret(path)
@@ -125,13 +155,15 @@ def read_secret(path: Path | str) -> str | None:
 
 
 def assignments(text: str) -> Iterator[tuple[str, str]]:
-    """Yield the names and values in an environment, INI, JSON, TOML or YAML file."""
+    """Yield the names and values in an environment, INI, JSON, TOML, XML or YAML file."""
     for found in re.finditer(_ASSIGNMENT, text):
         yield found[1], found[found.lastindex or 0]
     for name, rest in re.findall(_WHOLE_LINE, text):
         yield name, rest.partition(" #")[0].strip()
     if "${" in text:
-        yield from re.findall(_SHELL_DEFAULT, text)
+        yield from re.findall(_DEFAULT, text)
+    if "</" in text:
+        yield from re.findall(_ELEMENT, text)
     if ": |" in text or ": >" in text:
         yield from re.findall(_YAML_BLOCK, text)
 

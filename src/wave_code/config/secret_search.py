@@ -19,7 +19,10 @@ from wave_code.config.secret_files import (
     CACHE_MARKS,
     NAME_ENDINGS,
     NAME_STARTS,
+    SETTINGS_ENDINGS,
+    SETTINGS_STARTS,
     VENDORED,
+    is_settings_file,
     may_be_secret,
     secret_file_kind,
 )
@@ -38,6 +41,7 @@ class _Listing(Struct, frozen=True, array_like=True):
     size: int
     folders: list[str]
     files: list[str]
+    settings: list[str]
 
 
 _Listings = dict[str, _Listing]
@@ -45,6 +49,7 @@ _Listings = dict[str, _Listing]
 
 class _Tree(Struct):
     listings: _Listings = {}
+    settings: list[str] = []
     checked: float = 0
     is_whole: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -72,6 +77,11 @@ def secret_files_under(top: Path, data: Path, max_age: float = 0) -> list[str]:
     return [path for it in listings.values() for path in it.files if secret_file_kind(path)]
 
 
+def settings_files_under(top: Path) -> list[str]:
+    """Return the settings files that the last search of the tree met, nearest first."""
+    return _tree(str(top)).settings
+
+
 def is_searched_whole(top: Path, data: Path) -> bool:
     """Tell whether `secret_files_under` reaches every folder. It runs if it has not yet."""
     if not _tree(str(top)).listings:
@@ -91,6 +101,7 @@ def _search(top: str, tree: _Tree, known: _Listings) -> _Listings:
         pending += listing.folders
         if (count := count + listing.size) > MAX_ENTRIES:
             break
+    tree.settings = [path for it in listings.values() for path in it.settings]
     tree.is_whole = count <= MAX_ENTRIES
     tree.listings, tree.checked = listings, time.monotonic()
     return listings
@@ -105,8 +116,8 @@ def _list(folder: str, known: _Listing | None, skip_caches: bool = False) -> _Li
         with os.scandir(folder) as listing:
             entries = list(listing)
     except OSError:
-        return _Listing(0, 0, 0, [], [])
-    folders, files, is_cache = [], [], False
+        return _Listing(0, 0, 0, [], [], [])
+    folders, files, settings, is_cache = [], [], [], False
     for entry in entries:
         name = entry.name
         if entry.is_dir(follow_symlinks=False):
@@ -114,14 +125,17 @@ def _list(folder: str, known: _Listing | None, skip_caches: bool = False) -> _Li
                 folders.append(entry.path)
         elif may_be_secret(name):
             files.append(entry.path)
+        elif is_settings_file(name):
+            settings.append(entry.path)
         elif name in CACHE_MARKS:  # its own files still count, since `venv .` marks a project
             is_cache = skip_caches
-    return _Listing(stamp, info.st_ino, len(entries), [] if is_cache else folders, files)
+    return _Listing(stamp, info.st_ino, len(entries), [] if is_cache else folders, files, settings)
 
 
 def _file_for(top: str, data: Path) -> Path:
     # A release that looks for other names has no use for these listings.
-    key = ascii((top, NAME_STARTS, NAME_ENDINGS, VENDORED, CACHE_MARKS))
+    names = NAME_STARTS, NAME_ENDINGS, SETTINGS_STARTS, SETTINGS_ENDINGS, VENDORED, CACHE_MARKS
+    key = ascii((top, names))
     return data / "cache" / "folders" / f"{zlib.crc32(key.encode()):08x}"
 
 

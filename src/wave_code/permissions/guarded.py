@@ -14,6 +14,7 @@ CREDENTIALS = (
     *(".config/gh/hosts.yml", ".config/glab-cli/config.yml", ".config/git/credentials"),
     *(".git-credentials", ".gnupg", ".ssh", ".netrc", ".pgpass", ".my.cnf"),
     *(".npmrc", ".pypirc", ".cargo/credentials.toml", ".gem/credentials"),
+    *(".m2/settings.xml", ".gradle/gradle.properties", ".config/pypoetry/auth.toml"),
     *(".cache/huggingface/token", ".claude/.credentials.json", ".claude.json", ".codex/auth.json"),
 )
 
