@@ -110,3 +110,14 @@ async def test_a_new_cargo_dependency(sandboxed, registry, files, home, env):
 
     assert await run.text("cargo run -q") == "hello"
     assert not (home / ".cargo/registry").exists()
+
+
+@needs("uvx")
+async def test_uvx_runs_a_tool_beside_the_installed_ones(sandboxed, registry, files, home):
+    files({home / ".config/uv/uv.toml": f'index-url = "{registry.url}/simple"\n'})
+    files({home / ".local/share/uv/tools/own/note": "installed\n"})
+    run = await sandboxed({"sandbox": {"allowedDomains": [registry.address]}})
+
+    greet = "uvx -q --from greeter python -c 'import greeter; print(greeter.GREETING)'"
+
+    assert await run.text(f"{greet}; cat ~/.local/share/uv/tools/own/note") == "hello\ninstalled"

@@ -61,6 +61,7 @@ _NEEDED = """
     NODE_EXTRA_CA_CERTS NVM_DIR PIP_CERT PYENV_ROOT REQUESTS_CA_BUNDLE RUSTUP_HOME SSL_CERT_DIR
     SSL_CERT_FILE VIRTUAL_ENV
 """.split()  # noqa: SIM905
+_TOOL_FOLDERS = ("UV_TOOL_DIR", "PIPX_HOME")
 _WINDOWS_DRIVES = Path("/mnt")  # under WSL, the user has a second home folder there
 
 _PRIVATE_NAME = r"[\w.-]*(?:token|passw|passphrase|secret|auth|key|credential|proxy)[\w.-]*"
@@ -136,6 +137,8 @@ class Home:
         layout.set("writable", private_dir(self._new_caches))
         # The cache is on another mount, and uv would warn of that at every install.
         variables = {"UV_LINK_MODE": env.get("UV_LINK_MODE", "copy")} if self._mounts else {}
+        # The user's installed tools are read-only, and `uvx` and `pipx run` write beside them.
+        variables |= {name: str(self._new_caches / name.lower()) for name in _TOOL_FOLDERS}
         for name, real in self._folders.items():
             around, seen = layout.kind_at(real), real
             if around == "writable":
