@@ -392,3 +392,16 @@ async def test_a_secret_beside_a_virtualenvs_own_files_is_hidden(sandboxed, file
     result = await run("sh show")
 
     assert "1234" not in result.text and "installed" in result.text
+
+
+async def test_a_program_that_is_linked_onto_path_runs(sandboxed, files, home, project, env):
+    programs = {"opt/tool/bin/tool": "cat ~/opt/tool/lib/x", "dotfiles/lint": "echo lint"}
+    files({home / name: f"#!/bin/sh\n{text}\n" for name, text in programs.items()})
+    files({home / "opt/tool/lib/x": "tool\n", home / "dotfiles/notes": "", home / "own/run": ""})
+    (home / "bin").mkdir()
+    for name, folder in [*((it, home / "bin") for it in programs), ("own/run", project)]:
+        (home / name).chmod(0o755)
+        (folder / os.path.basename(name)).symlink_to(home / name)
+    run = await sandboxed(env=env | {"PATH": f"{env['PATH']}:{home}/bin:{project}"})
+
+    assert await run.text("tool; lint; ls ~/dotfiles; test ! -e ~/own") == "tool\nlint\nlint"

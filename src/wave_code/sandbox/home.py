@@ -219,10 +219,22 @@ class Home:
         for name in ("python3", "node", "git"):
             if program := shutil.which(name, path=os.pathsep.join(map(str, folders))):
                 folders.append(Path(program).resolve().parent)
-        for folder in folders:
-            yield folder
+        programs = [it for it in self._linked_programs(folders) if it.is_relative_to(self._home)]
+        yield from (*folders, *programs)
+        for folder in (*folders, *(program.parent for program in programs)):
             if folder.name == "bin" and os.path.isdir(folder.parent / "lib"):
                 yield folder.parent
+
+    def _linked_programs(self, on_path: list[Path]) -> Iterator[Path]:
+        """Yield the programs that the user has linked onto PATH.
+
+        A link in any other folder, such as `.venv/bin`, may have been left by a command.
+        """
+        for folder in {self._home / "bin", self._home / ".local/bin"}.intersection(on_path):
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_symlink() and os.path.isfile(entry) and os.access(entry, os.X_OK):
+                        yield Path(os.path.realpath(entry))
 
     def _is_too_wide(self, folder: Path) -> bool:
         """Tell whether showing the folder would show personal files, or other programs' sockets."""
