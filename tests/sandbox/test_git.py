@@ -299,3 +299,13 @@ async def test_git_clean_passes_over_the_sandboxes_own_folder(
     run = await sandboxed()
 
     assert "Removing" in await run.text(f"git clean {options}")
+
+
+async def test_husky_skips_its_installation_and_runs_its_hooks(sandboxed, repository, files, git):
+    skip = '#!/bin/sh\n[ "$HUSKY" = 0 ] && exit 0\n'  # both of its scripts start like this
+    files({"prepare": f"{skip}touch .husky/_/h", ".husky/_/pre-commit": f"{skip}echo checked"})
+    (repository / ".husky/_/pre-commit").chmod(0o755)
+    git("config", "core.hooksPath", ".husky/_")
+    run = await sandboxed()
+
+    assert await run.text("sh prepare && git commit -q --allow-empty -m Next") == "checked"

@@ -11,6 +11,9 @@
 # WAVE_GIT_SETTINGS names a folder for a copy of the repository's settings. When the command has
 # ended, Wave carries the harmless changes in that copy over to the repository.
 
+# Only Husky's installation is turned off. Its hooks must run.
+[[ $WAVE_STOPS_HUSKY ]] && unset HUSKY
+
 options=()
 while [[ $1 == -* ]]; do
   case $1 in

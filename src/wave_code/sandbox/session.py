@@ -297,7 +297,9 @@ class Sandbox:
         settings = user.text + git_access.format_settings({"core.excludesFile": [str(ignored)]})
         script = git_access.wrapper_script(find_shell(env), program, layout, top, guards)
         wrapper = _save(files, "git", os.fsencode(script))
-        return {
+        # Husky rewrites its protected hooks at every `npm install`, which would fail with it.
+        husky = {} if "HUSKY" in env else {"HUSKY": "0", "WAVE_STOPS_HUSKY": "1"}
+        return husky | {
             "GIT_CONFIG_GLOBAL": str(_save(files, "config", os.fsencode(settings))),
             "PATH": os.pathsep.join([str(wrapper.parent), *os.get_exec_path(env)]),
         }
