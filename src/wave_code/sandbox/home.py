@@ -61,7 +61,7 @@ _NEEDED = """
     NODE_EXTRA_CA_CERTS NVM_DIR PIP_CERT PYENV_ROOT REQUESTS_CA_BUNDLE RUSTUP_HOME SSL_CERT_DIR
     SSL_CERT_FILE VIRTUAL_ENV
 """.split()  # noqa: SIM905
-_TOOL_FOLDERS = ("UV_TOOL_DIR", "PIPX_HOME")
+_TOOL_FOLDERS = ("UV_TOOL_DIR", "PIPX_HOME", "PIPX_BIN_DIR", "PIPX_MAN_DIR")
 _WINDOWS_DRIVES = Path("/mnt")  # under WSL, the user has a second home folder there
 
 _PRIVATE_NAME = r"[\w.-]*(?:token|passw|passphrase|secret|auth|key|credential|proxy)[\w.-]*"
