@@ -159,6 +159,14 @@ def test_a_deny_rule_sees_past_options_and_across_a_pipe(judge):
     assert judge("kubectl -n prod get pod delete", **rules).verdict == "allow"
 
 
+def test_a_deny_rule_sees_past_the_options_between_two_subcommands(judge):
+    rules = {"deny": ["Bash(docker compose down *)", "Bash(aws s3 rm *)"], "allow": ["Bash"]}
+
+    assert judge("docker compose -f a.yml -p shop down -v", **rules).verdict == "deny"
+    assert judge("aws --region eu s3 --profile prod rm x", **rules).verdict == "deny"
+    assert judge("docker compose -f a.yml logs down", **rules).verdict == "allow"
+
+
 @pytest.mark.parametrize("mode", ["default", "bypassPermissions"])
 def test_a_word_that_could_turn_into_a_denied_command_asks(judge, mode):
     rules = {"deny": ["Bash(git push*)"], "allow": ["Bash"], "mode": mode}

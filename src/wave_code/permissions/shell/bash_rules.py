@@ -10,6 +10,7 @@ from wave_code.permissions.shell.git_commands import split_git
 from wave_code.permissions.shell.parts import Part, Word, line_of
 
 _MAX_WORDS = 200  # of a command that is found inside another's text
+_MAX_OPTIONS = 12  # words before a subcommand
 _TASK_RUNNERS = table.names("bundle conda npx pipenv pnpm poetry uv yarn")
 _NEVER_OFFERED = (table.LAUNCHERS - _TASK_RUNNERS) | table.names(
     "apt apt-get chmod chown cmd.exe dd dnf ftp kill killall mkfs mv nc netcat pkill"
@@ -123,12 +124,19 @@ def _spellings(words: list[str]) -> Iterator[str]:
     if program == "git":
         yield f"git {line_of(split_git([Word(word) for word in words[1:]]).operands)}".strip()
     elif program in _WITH_SUBCOMMANDS | _WITH_GROUPS:  # as in `kubectl -n prod delete`
-        for at in range(1, min(len(words), 10)):
-            if not any(word.startswith("-") for word in words[max(at - 1, 1) : at + 1]):
-                yield " ".join([program, *words[at:]])
-                break
-            if at > 1 and not words[at].startswith("-"):
-                yield " ".join([program, *words[at:]])
+        for rest in _past_options(words[1:]):
+            yield " ".join([program, *rest])
+            for inner in _past_options(rest[1:]):  # as in `docker compose -f a.yml down`
+                yield " ".join([program, rest[0], *inner])
+
+
+def _past_options(words: list[str]) -> Iterator[list[str]]:
+    """Yield the words from each place where a subcommand may start. An option may have a value."""
+    for at, word in enumerate(words[:_MAX_OPTIONS]):
+        if not word.startswith("-"):
+            yield words[at:]
+            if not (at and words[at - 1].startswith("-")):
+                return
 
 
 def rule_to_offer(part: Part) -> str | None:
