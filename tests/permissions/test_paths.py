@@ -173,12 +173,15 @@ def test_a_rule_about_a_path_holds_for_every_tool_that_writes(write, judge, file
         *["sed -i s/a/b/ db/schema/1.sql", "cp a db/schema", "mv db/schema/1.sql x", "mv db x"],
         *["tee db/schema/1.sql", "sort -o db/schema/1.sql a", "find . -name '*.sql' -delete"],
         *["git restore db/schema", "dd of=db/schema/1.sql", "sudo rm db/schema/1.sql"],
+        *["git rm -r db", "git mv db x", "git -C db rm -r ."],
     ]
 
     assert write("db/schema/2.sql", **fields).verdict == "deny"
     assert write("a", "Edit", deny=["Read(a)"], mode="acceptEdits").verdict == "deny"
     assert [c for c in commands if judge(c, **fields).verdict != "deny"] == []
     for command in ["cat db/schema/1.sql", "cp db/schema/1.sql .", "find . -name '*.o' -delete"]:
+        assert judge(command, **fields).verdict == "allow"
+    for command in ["git rm -r --cached .", "git mv a db"]:
         assert judge(command, **fields).verdict == "allow"
 
 

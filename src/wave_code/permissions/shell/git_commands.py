@@ -71,7 +71,12 @@ def git_effects(words: Sequence[Word], cwd: str | None) -> Effects:
         effects.targets += map(Word, [folder, *places])
         if name in _CHANGES_PATHS:
             paths = [word.text for word in rest[1:] if not word.text.startswith("-")]
-            effects.targets += [Word(os.path.join(folder, path)) for path in paths]
+            named = [Word(os.path.join(folder, path)) for path in paths]
+            effects.targets += named
+            if (
+                name in ("rm", "mv") and Word("--cached") not in rest
+            ):  # with all that a folder holds
+                effects.writes += named[:-1] if name == "mv" else named
         elif name in _EXPORTS and (place := effects.git_folder):
             names = [it.text for it in parse_arguments("-o= *", rest[1:]).operands]
             paths = [it for it in names if os.path.lexists(os.path.join(place, it))]
