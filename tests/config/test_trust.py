@@ -316,3 +316,23 @@ def test_local_settings_stay_out_of_git(put, project, git, bare_env):
     put(project / "a.tmp", "")
     assert git("status", "--porcelain") == ""
     assert exclude.read_text().count("settings.local.json") == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("make -C tools lint", "Makefile"),
+        ("npm run lint --prefix=tools", "package.json"),
+        ("uv run --directory tools check.py", "check.py"),
+    ],
+)
+def test_trust_follows_a_tool_into_another_folder(wave, put, project, command, name):
+    hook = {"hooks": [{"type": "command", "command": command}]}
+    put(project / PROJECT, {"hooks": {"PostToolUse": [hook]}})
+    put(project / "tools" / name, {"scripts": {"lint": "true"}})
+    wave("trust")
+    assert wave("trust", "--check").returncode == 0
+
+    put(project / "tools" / name, {"scripts": {"lint": "false"}})
+
+    assert wave("trust", "--check").returncode == 1

@@ -18,6 +18,8 @@ _TASK_FILES = {
     "pre-commit": (".pre-commit-config.yaml",),
     **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",)),
 }
+# With these options, one of those tools or uv works in another folder.
+_FOLDER_OPTIONS = ("-C", "--directory", "--dir", "--prefix", "--cwd", "-w", "--workspace")
 _WORD = r"""(?:"[^"]*"|'[^']*'|\\.|[^\s;&|<>(`"'\\])+|>"""
 _COMPUTED_START = r".*(?:\$\w+|[})])/"  # as in `$CLAUDE_PROJECT_DIR/` or `$(pwd)/`
 
@@ -27,11 +29,15 @@ def scripts_in(line: str, folder: Path, others: Sequence[Path] = ()) -> Iterator
 
     A path that starts with a variable is looked for in `folder` and in each of `others`.
     """
-    folders, previous = [folder], ""
+    folders, previous, tool = [folder], "", ""
     for word in _words(line):
         name = re.sub(_COMPUTED_START, "", word.rpartition("=")[2]).rstrip(")")
         bases = [*folders, *others] if "$" in word else folders
-        if previous == "cd":
+        option = word.partition("=")[0] if "=" in word else previous
+        if tool and option in _FOLDER_OPTIONS and os.path.isdir(folder / name):
+            folders.append(inner := Path(os.path.normpath(folder / name)))
+            yield from (inner / file for file in _TASK_FILES.get(tool, ()))
+        elif previous == "cd":
             folders.append(folder / name)
         elif previous != ">" and not re.search(r"[$*\0\n]|://", name):
             for file in _files_for(name, previous):
@@ -40,7 +46,7 @@ def scripts_in(line: str, folder: Path, others: Sequence[Path] = ()) -> Iterator
                 for path in (os.path.normpath(base / file) for base in bases):
                     if os.path.isfile(path) or not (is_vague or os.path.isdir(path)):
                         yield Path(path)
-        previous = word
+        previous, tool = word, word if word in (*_TASK_FILES, "uv") else tool
 
 
 def _words(line: str) -> Iterator[str]:
