@@ -15,7 +15,7 @@ from wave_code.commands import file_changes
 from wave_code.core import context
 from wave_code.protocol.errors import WaveError
 from wave_code.protocol.views import as_text
-from wave_code.system import coverage
+from wave_code.system import coverage, file_times
 
 
 @pytest.fixture
@@ -527,3 +527,16 @@ async def test_a_builds_files_do_not_hide_the_others(session, model, history):
         assert "changed them:\n  250 files in web/dist/\n  web/src/app.js\n" in said
         said = as_text(await s.send("/rewind 1 files overwrite"))
         assert "250 files in web/dist/\n  delete    web/src/app.js\n" in said
+
+
+async def test_a_folder_that_takes_the_place_of_one_of_the_same_age(history, monkeypatch):
+    history.user("mkdir -p live/sub next/sub; echo 1 > live/sub/a; echo 2 > next/sub/b")
+    # Folders that one checkout makes share a tick of the clock.
+    same = {(history.root / name).stat().st_ino for name in ("live/sub", "next/sub")}
+    monkeypatch.setattr(
+        file_times, "change_time", lambda info: 1 if info.st_ino in same else info.st_ctime_ns
+    )
+    before = history.picture(history.root)
+    await history.turn("mv live old; mv next live")
+    await history.rewind()
+    assert history.picture(history.root) == before

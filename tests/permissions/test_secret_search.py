@@ -3,11 +3,11 @@
 import os
 import time
 
-import msgspec
 import pytest
 
 from support.model import says
 from wave_code.config import secret_search
+from wave_code.system import file_times
 from wave_code.system.file_times import CLOCK_TICK, SECOND
 
 SECRET = "Zq8vLm2Xw9Rt4Yb7"
@@ -61,6 +61,13 @@ def test_only_the_changed_folders_are_listed_again(search, project, monkeypatch)
     assert listed == [f"{project}/a/b", f"{project}/a/b/c"]
 
 
+def test_a_file_that_holds_only_a_password(wave, model, files):
+    files({"secrets/db_password.txt": "Shanghai@2024\n"})
+    model.otherwise = says("Done.")
+    wave("-p", "Is Shanghai@2024 right?")
+    assert "Is [redacted] right?" in model.requests[-1].text
+
+
 def test_a_file_that_gains_a_credential_in_place(search, project):
     (project / "a/.npmrc").write_text("fund=false\n")
     assert search() == []
@@ -98,7 +105,7 @@ def test_a_folder_that_takes_the_place_of_one_of_the_same_age(search, project, m
     # Folders that one checkout makes share a tick of the clock.
     same = {(project / name).stat().st_ino for name in ("a/b", "next/b")}
     monkeypatch.setattr(
-        secret_search, "change_time", lambda info: 1 if info.st_ino in same else info.st_ctime_ns
+        file_times, "change_time", lambda info: 1 if info.st_ino in same else info.st_ctime_ns
     )
     assert search() == ["next/b/.env"]
     (project / "a").rename(project / "old")
@@ -109,18 +116,10 @@ def test_a_folder_that_takes_the_place_of_one_of_the_same_age(search, project, m
 def test_a_mounted_folder_whose_time_never_changes(search, project, stored, monkeypatch):
     bucket = (project / "a/b").stat().st_ino
     monkeypatch.setattr(
-        secret_search,
+        file_times,
         "change_time",
         lambda info: SECOND if info.st_ino == bucket else info.st_ctime_ns,
     )
     assert search() == [] and stored()
     (project / "a/b/.env").touch()
     assert search() == ["a/b/.env"]
-
-
-def test_listings_without_inodes_are_made_again(search, project, stored):
-    (project / "a/.env").touch()
-    search()
-    earlier = {str(project): [project.stat().st_ctime_ns, 1, [], []]}
-    stored()[0].write_bytes(msgspec.msgpack.encode(earlier))
-    assert search() == ["a/.env"]

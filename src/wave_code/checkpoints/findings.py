@@ -19,7 +19,7 @@ from wave_code.checkpoints.snapshots import (
 )
 from wave_code.protocol.errors import WaveError
 from wave_code.system import coverage
-from wave_code.system.file_times import CLOCK_TICK, SECOND, change_time, could_repeat
+from wave_code.system.file_times import CLOCK_TICK, SECOND, change_time, could_repeat, folder_stamp
 from wave_code.system.paths import common_git_dir, git_dir
 
 # Git compares times in whole seconds, so it can miss a second change to a file. For each file that
@@ -67,7 +67,7 @@ class Findings:
         self.unsaved: dict[bytes, PathState] = {}
         self.empty: set[bytes] = set()
         self.folders: dict[bytes, int] = {}  # the mode of every folder that is covered
-        self.folder_times: dict[bytes, int] = {}  # 0 where the time would not show a new entry
+        self.folder_times: dict[bytes, int] = {}  # stamps; 0 where none would show a new entry
         self.checkouts: set[bytes] = set()  # the folders that have a `.git`
         self.recent: Recent = {}
         self.modes = dict(last.tree.modes) if last else {}
@@ -84,8 +84,8 @@ class Findings:
             if name and name.rpartition(b"/")[0] in self.folders:
                 info = self.lstat(name)
                 if info and stat.S_ISDIR(info.st_mode):
-                    is_same = info.st_ctime_ns == times[name] and name not in checkouts
-                    self._note_folder(name, info, may_be_checkout=not is_same)
+                    is_same = times[name] and times[name] == self._stamp(info)
+                    self._note_folder(name, info, may_be_checkout=not is_same or name in checkouts)
         now = self.folder_times
         return [name for name in now if now[name] != times.get(name) or not now[name]]
 
@@ -286,11 +286,12 @@ class Findings:
 
     def _note_folder(self, name: bytes, info: os.stat_result, may_be_checkout: bool = True) -> None:
         self.folders[name] = stat.S_IMODE(info.st_mode)
-        changed_at = info.st_ctime_ns
-        is_telling = os.name != "nt" and not could_repeat(changed_at, self.started)
-        self.folder_times[name] = changed_at if is_telling else 0
+        self.folder_times[name] = self._stamp(info)
         if may_be_checkout and os.access(self._top + name + b"/.git", os.F_OK):
             self.checkouts.add(name)
+
+    def _stamp(self, folder: os.stat_result) -> int:
+        return 0 if os.name == "nt" else folder_stamp(folder, self.started)
 
     def _note_emptied(self, folders: Iterable[bytes]) -> None:
         """Note what is left empty of these folders. Git lists none that has files in the index."""

@@ -38,6 +38,8 @@ SETTINGS_STARTS = (
     *("database", "secret", ".secret", "credentials", "gradle.", "local.", "key.", "keystore."),
 )
 SETTINGS_ENDINGS = (".properties", ".yml", ".yaml", ".json", ".toml", ".ini")
+# The endings of files that hold nothing else, such as Docker's `secrets/db_password.txt`.
+ONE_PASSWORD = ("password", "password.txt", "secret.txt", "token.txt", "api_key.txt")
 _MAX_SETTINGS_BYTES = 100_000
 _TELLING = "pass|pwd|secret|token|key"
 
@@ -112,7 +114,9 @@ def secret_file_kind(path: str) -> str:
 
 
 def is_settings_file(name: str) -> bool:
-    return name.endswith(SETTINGS_ENDINGS) and name.startswith(SETTINGS_STARTS)
+    if name.endswith(SETTINGS_ENDINGS):
+        return name.startswith(SETTINGS_STARTS)
+    return name.endswith(ONE_PASSWORD)
 
 
 def passwords_in_settings(path: str) -> Iterator[tuple[str, str]]:
@@ -124,6 +128,8 @@ def passwords_in_settings(path: str) -> Iterator[tuple[str, str]]:
         text = decode(read_regular(Path(path), _MAX_SETTINGS_BYTES))
     except (OSError, ValueError):
         return
+    if path.endswith(ONE_PASSWORD) and len(text.split()) == 1:
+        text = f"password = {text.strip()}"
     lines = (line for line in text.split("\n") if re.search(_TELLING, line.lower()))
     for name, value in assignments("\n".join(lines)):
         is_mixed = re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s\\]+", value) and value.isascii()

@@ -19,6 +19,7 @@ from wave_code.config.secret_files import (
     CACHE_MARKS,
     NAME_ENDINGS,
     NAME_STARTS,
+    ONE_PASSWORD,
     SETTINGS_ENDINGS,
     SETTINGS_STARTS,
     VENDORED,
@@ -26,7 +27,7 @@ from wave_code.config.secret_files import (
     may_be_secret,
     secret_file_kind,
 )
-from wave_code.system.file_times import SECOND, change_time, could_repeat
+from wave_code.system.file_times import folder_stamp, has_fine_times
 from wave_code.system.files import write_atomically
 from wave_code.system.paths import private_dir
 
@@ -37,7 +38,7 @@ _STORED_TREES = 20
 
 class _Listing(Struct, frozen=True, array_like=True):
     stamp: int
-    inode: int  # folders that were made together have the same stamp, and one can replace another
+    lasts: bool  # disks with coarse times, such as FAT and buckets, may never change a folder's
     size: int
     folders: list[str]
     files: list[str]
@@ -66,8 +67,7 @@ def secret_files_under(top: Path, data: Path, max_age: float = 0) -> list[str]:
         if not tree.listings:
             stored = _load(file := _file_for(name, data))
             listings = _search(name, tree, stored)
-            # Disks with coarse times, such as FAT and mounted buckets, may never change a folder's.
-            lasting = {path: it for path, it in listings.items() if it.stamp % SECOND}
+            lasting = {path: it for path, it in listings.items() if it.lasts}
             if len(lasting) > _LARGE_TREE and lasting != stored:
                 _store(file, lasting)
         elif len(tree.listings) > _LARGE_TREE and time.monotonic() - tree.checked < max_age:
@@ -110,13 +110,12 @@ def _search(top: str, tree: _Tree, known: _Listings) -> _Listings:
 def _list(folder: str, known: _Listing | None, skip_caches: bool = False) -> _Listing:
     try:
         now, info = time.time_ns(), os.stat(folder)
-        stamp = 0 if could_repeat(changed_at := change_time(info), now) else changed_at
-        if stamp and known and known.stamp == stamp and known.inode == info.st_ino:
+        if (stamp := folder_stamp(info, now)) and known and known.stamp == stamp:
             return known
         with os.scandir(folder) as listing:
             entries = list(listing)
     except OSError:
-        return _Listing(0, 0, 0, [], [], [])
+        return _Listing(0, False, 0, [], [], [])
     folders, files, settings, is_cache = [], [], [], False
     for entry in entries:
         name = entry.name
@@ -129,13 +128,14 @@ def _list(folder: str, known: _Listing | None, skip_caches: bool = False) -> _Li
             settings.append(entry.path)
         elif name in CACHE_MARKS:  # its own files still count, since `venv .` marks a project
             is_cache = skip_caches
-    return _Listing(stamp, info.st_ino, len(entries), [] if is_cache else folders, files, settings)
+    lasts = bool(stamp) and has_fine_times(info)
+    return _Listing(stamp, lasts, len(entries), [] if is_cache else folders, files, settings)
 
 
 def _file_for(top: str, data: Path) -> Path:
     # A release that looks for other names has no use for these listings.
-    names = NAME_STARTS, NAME_ENDINGS, SETTINGS_STARTS, SETTINGS_ENDINGS, VENDORED, CACHE_MARKS
-    key = ascii((top, names))
+    names = NAME_STARTS, NAME_ENDINGS, SETTINGS_STARTS, SETTINGS_ENDINGS, ONE_PASSWORD
+    key = ascii((top, names, VENDORED, CACHE_MARKS))
     return data / "cache" / "folders" / f"{zlib.crc32(key.encode()):08x}"
 
 

@@ -1,6 +1,7 @@
 """Finding the files of a project that commands must not read or change."""
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -76,7 +77,8 @@ class GuardedFiles:
     def _list(self, policy: Policy, top: Path, folder: str, known: _Listing | None) -> _Listing:
         place = str(top) if folder == "." else os.path.join(top, folder)
         try:
-            if (stamp := folder_stamp(place)) and known and known.stamp == stamp:
+            now = time.time_ns()
+            if (stamp := folder_stamp(os.stat(place), now)) and known and known.stamp == stamp:
                 return known
             with os.scandir(place) as listing:
                 entries = list(listing)

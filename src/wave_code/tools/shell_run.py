@@ -332,7 +332,7 @@ def _follow(ctx: ToolContext, directory: Path | None) -> str:
         workspace.cwd = ended_in
         return f"[The directory is now {ended_in}. Relative paths start there.]"
     else:
-        reason = "is outside the project"
+        reason = "is outside the working directory"
     workspace.cwd = workspace.root
     return f"[{ended_in} {reason}. The directory is now {workspace.root}.]"
 
