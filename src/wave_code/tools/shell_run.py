@@ -129,7 +129,9 @@ class ShellRun:
         finally:
             self._stop_progress()
         if isinstance(result, JobInfo):
-            return self._detach(result, "The user moved this command to the background")
+            output = self._detach(result, "The user moved this command to the background")
+            await self._log.flush()
+            return output
         moved = "" if self._workdir else _follow(self._ctx, self._ended_in)
         text, job_id = _lines(result.text, moved), ""
         if self._has_survivors:
