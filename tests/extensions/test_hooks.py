@@ -5,11 +5,13 @@ import json
 import os
 import shlex
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support.model import calls, says
+from support.processes import alive, pid_in, until
 from wave_code.extensions.hooks import runner
 from wave_code.extensions.hooks.handlers import matches
 from wave_code.extensions.hooks.verdict import read_verdict
@@ -446,3 +448,22 @@ async def test_an_untrusted_folders_frontmatter_runs_nothing(opened, project, pu
     async with opened() as s:
         await s.run("/careful")
     assert not (project / "stops").exists()
+
+
+def test_a_running_hook_dies_with_wave_and_a_finished_hooks_server_stays(wave, project, hooks):
+    hooks(
+        SessionStart=group("sleep 100 >/dev/null 2>&1 & echo $! > server; sleep 0.2"),
+        Stop=group("setsid sleep 100 & echo $! > hook; wait"),
+    )
+    with wave.start("-p", "hi") as process:
+        server, hook = pid_in(project / "server"), pid_in(project / "hook")
+        try:
+            children = psutil.Process(process.pid).children
+            until(lambda: any("wave-watchdog" in child.cmdline() for child in children()))
+            process.kill()
+            until(lambda: not alive(hook))
+            assert alive(server)
+        finally:
+            process.kill()
+            for pid in filter(alive, (server, hook)):
+                os.kill(pid, 9)

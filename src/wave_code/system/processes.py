@@ -6,8 +6,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -32,6 +32,7 @@ from wave_code.system.spawning import (
 GRACE = 1.0  # seconds between asking a program to end and killing it
 _DAEMON_GRACE = 5.0  # the same, at a session's end: a database may have data to write
 _TICK = 0.5  # seconds
+_WATCH_AFTER = 0.05  # seconds; a program that ends sooner does not pay for a watchdog
 
 Sink = Callable[[bytes], None]
 T = TypeVar("T")
@@ -59,15 +60,18 @@ async def run_process(
     stdin: bytes | None = None,
     timeout: float | None = None,
     limit: int = 16_000_000,
+    dies_with_wave: bool = False,
 ) -> Finished:
     """Return when the program exits, with at most `limit` bytes of each stream: its two ends.
 
     Raises `OSError` if it cannot start. What it chose to leave running is left alone.
+    With `dies_with_wave`, it is killed if Wave is killed while it runs.
     """
     out, err = HeadAndTail(limit), HeadAndTail(limit)
     child = Child(argv, cwd, env, out.add, err.add, stdin=stdin or b"")
     try:
-        code, timed_out = await child.wait(TimeLimit(timeout))
+        with child.watched() if dies_with_wave else nullcontext():
+            code, timed_out = await child.wait(TimeLimit(timeout))
     finally:
         for pipe in child.pipes:
             pipe.close()
@@ -147,6 +151,23 @@ class Child:
             await self.end()
         await self._flush()
         return self.exited.result(), not in_time
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Have it killed, with all that it started, if Wave dies inside this block."""
+        watchdog = None
+
+        def start() -> None:
+            nonlocal watchdog
+            with suppress(OSError):  # the program runs just as well without one
+                watchdog = orphans.start_watchdog(self._tag)
+
+        timer = asyncio.get_running_loop().call_later(_WATCH_AFTER, start)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            orphans.stop_watchdog(watchdog)
 
     def may_have_descendants(self) -> bool:
         """Tell at once, after its exit, whether its process group or its output is still in use."""

@@ -31,7 +31,9 @@ async def run_hook(
 
     async def run() -> HookOutcome:
         argv, stdin = _argv(handler.hook, places, env), json_line(payload)
-        done = await run_process(argv, cwd=folder, env=env, stdin=stdin, timeout=handler.timeout)
+        done = await run_process(
+            argv, cwd=folder, env=env, stdin=stdin, timeout=handler.timeout, dies_with_wave=True
+        )
         if done.timed_out:
             return no_verdict(event, f"{label} timed out after {handler.timeout:g} s.")
         return read_verdict(event, label, done)
