@@ -105,3 +105,43 @@ def test_a_plugins_guard_that_waits_for_trust_still_stops_its_calls(wave, model,
     wave("-p", "go", "--afk")
     assert "wave trust" in model.requests[-1].results[0]
     assert not (project / "ran").exists()
+
+
+GUARDED = """\
+---
+description: Careful
+hooks:
+  PreToolUse:
+    - matcher: Bash
+      hooks:
+        - command: touch ran; exit 2
+---
+Take care.
+"""
+USES = {
+    "agents/careful.md": lambda: calls(
+        "Agent", subagent_type="careful", description="Go", prompt="Go"
+    ),
+    "skills/careful/SKILL.md": lambda: calls("Skill", skill_name="careful"),
+}
+
+
+@pytest.mark.parametrize("was_trusted", [False, True])
+@pytest.mark.parametrize("file", USES)
+async def test_a_definitions_guard_that_waits_for_trust_still_stops_its_calls(
+    opened, model, project, env, put, file, was_trusted
+):
+    trust(env, project)
+    put(project / ".claude" / file, GUARDED)
+    if was_trusted:
+        trust(env, project)
+    put(project / ".wave/settings.json", {"env": {"PULLED": "1"}})
+    model.script(
+        calls("Bash", command="touch before"), USES[file](), calls("Bash", command="touch after")
+    )
+    async with opened(unattended="approve") as s:
+        await s.run("go")
+    assert (project / "before").exists()
+    assert (project / "after").exists() != was_trusted
+    assert ("wave trust" in model.requests[3].results[-1]) == was_trusted
+    assert not (project / "ran").exists()

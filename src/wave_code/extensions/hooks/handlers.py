@@ -1,7 +1,7 @@
 """The hooks that plugins, settings and frontmatter define, and the calls that each one matches."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from wave_code.config.layers import Layer
 from wave_code.config.load import Config
 from wave_code.config.settings import Hook
+from wave_code.config.trust import FolderConfig
 from wave_code.extensions.plugins.loading import installed_plugins
 from wave_code.extensions.plugins.plugin import Plugin
 from wave_code.extensions.skills.definition import Definition
@@ -82,6 +83,8 @@ def read_hooks(
     for definition in definitions:
         folder = definition.source.folder
         handlers += [replace(handler, folder=folder) for handler in definition_hooks(definition)]
+        if not definition.source.trusted:
+            handlers += _suspended_in(definition, config)
     return [*handlers, *_suspended_guards(config, plugins)]
 
 
@@ -98,11 +101,25 @@ def _suspended_guards(config: Config, in_use: Sequence[Plugin]) -> Iterator[Hand
         for plugin in installed_plugins(config, enabled):
             if all(plugin.name != other.name for other in in_use):
                 handlers += plugin_hooks(plugin)
-        fault = f"{layer.path} is waiting for your trust: run `wave trust`."
-        for handler in handlers:
-            traits = EVENTS.get(handler.event)
-            if traits and traits.about_tool and traits.decides and not handler.hook.async_:
-                yield replace(handler, event="PreToolUse", folder=layer.folder, fault=fault)
+        yield from _stand_ins(handlers, str(layer.path), layer.folder)
+
+
+def _suspended_in(owner: Definition, config: Config) -> Iterator[Handler]:
+    """Yield a stand-in for each guard of a definition that was trusted, and no longer is."""
+    folder, hooks = owner.source.folder, owner.fields["hooks"]
+    if folder and isinstance(hooks, dict):
+        trust = FolderConfig(config.options.env, folder)
+        name = trust.name(Path(owner.path))
+        if any(name in (record.accepted or {}) for record in trust.records):
+            yield from _stand_ins(definition_hooks(replace(owner, hooks=hooks)), owner.path, folder)
+
+
+def _stand_ins(handlers: Iterable[Handler], file: str, folder: Path | None) -> Iterator[Handler]:
+    fault = f"{file} is waiting for your trust: run `wave trust`."
+    for handler in handlers:
+        traits = EVENTS.get(handler.event)
+        if traits and traits.about_tool and traits.decides and not handler.hook.async_:
+            yield replace(handler, event="PreToolUse", folder=folder, fault=fault)
 
 
 def plugin_hooks(plugin: Plugin) -> Iterator[Handler]:

@@ -55,7 +55,10 @@ class Catalog:
             found = _with_own_tool_names(found, plugins)
         self.callables = self._named((d for d in found if d.kind != "agent"), reserved, ())
         self.agents = self._named((d for d in found if d.kind == "agent"), (), shipped)
-        self.with_hooks = [one for one in (*self.callables, *self.agents) if one.hooks]
+        # Also those that are not trusted, whose guards may once have been.
+        self.with_hooks = [
+            one for one in (*self.callables, *self.agents) if one.fields.get("hooks")
+        ]
 
     @classmethod
     def of(cls, resources: Resources, plugins: Sequence["Plugin"]) -> "Catalog":
