@@ -145,3 +145,15 @@ async def test_a_definitions_guard_that_waits_for_trust_still_stops_its_calls(
     assert (project / "after").exists() != was_trusted
     assert ("wave trust" in model.requests[3].results[-1]) == was_trusted
     assert not (project / "ran").exists()
+
+
+async def test_a_skills_hooks_that_stay_behind_in_the_main_checkout_are_named(
+    opened, model, project, git, put
+):
+    put(project / ".claude/skills/careful/SKILL.md", GUARDED)
+    put(project / ".claude/skills/unused/SKILL.md", GUARDED)
+    model.script(calls("EnterWorktree", name="job"))
+    async with opened(trust_project=True, unattended="approve") as s:
+        await s.run("/careful")
+    assert "The hooks of /careful no longer apply" in s.said
+    assert "unused" not in s.said

@@ -81,4 +81,11 @@ def load_hooks(
     handlers = read_hooks(config, plugins, definitions)
     if problems is not None:
         problems += dict.fromkeys(one.fault for one in handlers if one.fault)
+        if session and isinstance(before, Runner):
+            lost = {one.skill for one in before.handlers} - {one.skill for one in handlers}
+            problems += [
+                f"The hooks of /{name} no longer apply: its file is gone, changed or not trusted."
+                for name in session.conversation.skills
+                if name in lost
+            ]
     return Runner(config, handlers, ScopedNames(plugins), session, before)
