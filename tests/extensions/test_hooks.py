@@ -467,3 +467,12 @@ def test_a_running_hook_dies_with_wave_and_a_finished_hooks_server_stays(wave, p
             process.kill()
             for pid in filter(alive, (server, hook)):
                 os.kill(pid, 9)
+
+
+async def test_a_hook_may_print_gbk(touch, model, home, hooks):
+    (home / "tasks").write_bytes("本周任务：修复登录页面的问题\r\n".encode("gbk"))
+    (home / "guard").write_bytes('echo "禁止修改数据库迁移文件" >&2; exit 2\n'.encode("gbk"))
+    hooks(SessionStart=group("cat ~/tasks"), PreToolUse=group("sh ~/guard"))
+    await touch()
+    assert "本周任务：修复登录页面的问题" in model.requests[0].text
+    assert "禁止修改数据库迁移文件" in model.requests[1].results[0]

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from wave_code.protocol.access import Verdict
 from wave_code.protocol.hooks import EVENTS, HookResult
 from wave_code.protocol.text import abridged, json_fault
+from wave_code.system.files import decode
 
 if TYPE_CHECKING:
     from wave_code.system.processes import Finished
@@ -65,8 +66,8 @@ def no_verdict(event: str, why: str) -> HookOutcome:
 
 def read_verdict(event: str, label: str, done: "Finished") -> HookOutcome:
     """Interpret a hook's exit code and output. `label` names it, at the start of a sentence."""
-    out = done.stdout.decode(errors="replace").strip().removeprefix("\ufeff")
-    err = _fitted(done.stderr.decode(errors="replace").strip())
+    out = decode(done.stdout).strip().removeprefix("\ufeff")
+    err = _fitted(decode(done.stderr).strip())
     try:
         reply = _reply(event, out)
         said = _interpret(event, label, reply) if reply else HookOutcome(HookResult(ran=True))
