@@ -485,3 +485,18 @@ async def test_undo_takes_back_what_a_skills_inline_shell_changed(opened, home, 
         for prompt in ("/stamp one", "/stamp two", "/undo"):
             await s.run(prompt)
     assert [(project / name).read_text() for name in "ab"] == ["one\n", "one\n"]
+
+
+@pytest.mark.parametrize(
+    ("file", "name"), [("commands/git/pr.md", "git:pr"), ("skills/team/fix/SKILL.md", "fix")]
+)
+async def test_a_new_file_in_an_existing_folder_applies_at_the_next_prompt(
+    opened, model, home, put, file, name
+):
+    path = home / ".wave" / file
+    path.parent.mkdir(parents=True)
+    os.utime(path.parent, (0, 0))
+    async with opened() as s:
+        put(path, "Just written.")
+        await s.run(f"/{name}")
+    assert model.requests[0].last.endswith("Just written.")

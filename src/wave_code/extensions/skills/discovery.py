@@ -100,6 +100,8 @@ class Catalog:
             self.problems.append(str(error))
             return
         is_local = source.label in ("user", "project")
+        if is_local:
+            self._watch_folders(kind, top, paths)
         real_top = top if source.prefix else os.path.realpath(top)
         # A plugin's whole folder is readable already.
         shares = kind == "skill" and source.trusted and not source.prefix
@@ -124,6 +126,18 @@ class Catalog:
             covered = whole and real.startswith(real_top + os.sep)
             if shares and not covered and real.endswith("SKILL.md"):
                 self.folders.append(Path(real).parent)
+
+    def _watch_folders(self, kind: Kind, top: str, paths: list[str]) -> None:
+        """Have a new file below `top` noticed. A skill's own folder can hold no further skill."""
+        skills = {path.removesuffix(f"{os.sep}SKILL.md") for path in paths if kind == "skill"}
+        for parent, names, _ in os.walk(top):
+            names[:] = [
+                name
+                for name in names
+                if name not in (".git", "node_modules") and parent + os.sep + name not in skills
+            ]
+            for name in names:
+                self._config.watch(parent + os.sep + name)
 
     def _read(self, kind: Kind, name: str, path: str, source: Source) -> Definition:
         if (markdown := self._config.definitions.get(path)) is None:
