@@ -500,3 +500,16 @@ async def test_a_new_file_in_an_existing_folder_applies_at_the_next_prompt(
         put(path, "Just written.")
         await s.run(f"/{name}")
     assert model.requests[0].last.endswith("Just written.")
+
+
+async def test_a_forked_skill_gets_its_files_and_its_hooks_context(
+    opened, model, home, project, put, skill
+):
+    hooks = {"UserPromptExpansion": [{"hooks": [{"command": "echo From the hook."}]}]}
+    put(home / ".wave/settings.json", {"hooks": hooks})
+    put(project / "style.md", "From the file.")
+    skill(home, "review", "Follow @style.md", context="fork")
+    async with opened() as s:
+        await s.run("/review")
+    assert "From the file." in model.requests[0].text
+    assert "From the hook." in model.requests[0].text

@@ -19,7 +19,7 @@ from wave_code.extensions.skills.template import InlineShell, expand, fill
 from wave_code.protocol.entries import Checkpoint, SkillUsed
 from wave_code.protocol.errors import ToolError, WaveError, explain
 from wave_code.protocol.events import Event, Notice, Recorded, TurnEnded
-from wave_code.protocol.messages import UserMessage, reminder
+from wave_code.protocol.messages import Mention, UserMessage, reminder
 from wave_code.protocol.text import one_line
 from wave_code.protocol.views import Text, View
 from wave_code.system.output import clip
@@ -45,12 +45,16 @@ async def run_for_user(
         nonlocal checkpoints
         checkpoints += isinstance(event, Recorded) and isinstance(event.entry, Checkpoint)
 
-    async def submit(text: str) -> None:
+    async def attach() -> tuple[tuple[Mention, ...], list[UserMessage]]:
         prose = " ".join(piece for piece in pieces if isinstance(piece, str))
         mentions, attached = await attach_mentions(agent, prose) if "@" in prose else ((), [])
+        return mentions, [*attached, *from_hooks]
+
+    async def submit(text: str) -> None:
+        mentions, attached = await attach()
         approvals.add_turn_rules(rules, denials)
         prompt = UserMessage(text, display=typed, mentions=mentions, early_checkpoints=checkpoints)
-        session.submit(prompt, *attached, *from_hooks)
+        session.submit(prompt, *attached)
         session.record(SkillUsed(skill.name, text))
 
     async def prepare() -> str:
@@ -59,6 +63,8 @@ async def run_for_user(
             context = context_for(agent)
             text = await _render(session, skill, pieces, context)
             if skill.fork:
+                _, attached = await attach()
+                text = "\n\n".join([text, *(message.text for message in attached)])
                 text = (await _fork(session, skill, text, context)).text
                 agent.record(reminder(f"The user ran {typed} in a subagent. Its report:\n{text}"))
             return text
