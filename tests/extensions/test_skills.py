@@ -513,3 +513,19 @@ async def test_a_forked_skill_gets_its_files_and_its_hooks_context(
         await s.run("/review")
     assert "From the file." in model.requests[0].text
     assert "From the hook." in model.requests[0].text
+
+
+async def test_compaction_does_not_bring_back_a_skill_that_was_taken_from_the_queue(
+    opened, model, home, skill
+):
+    skill(home, "deploy", "Deploy to production.")
+    model.script(says("Working", release := threading.Event()))
+    async with opened() as s:
+        await s.session.send("hi")
+        await s.session.send("/deploy")
+        assert await s.session.unqueue()
+        release.set()
+        await s.session.wait_idle()
+        for text in ("more", "/compact", "go on"):
+            await s.run(text)
+    assert "Deploy to production." not in model.requests[-1].text

@@ -54,8 +54,10 @@ async def run_for_user(
         mentions, attached = await attach()
         approvals.add_turn_rules(rules, denials)
         prompt = UserMessage(text, display=typed, mentions=mentions, early_checkpoints=checkpoints)
+        # A queued prompt may be taken back, and compaction must not bring its text in then.
+        is_queued = session.activity is not None
         session.submit(prompt, *attached)
-        session.record(SkillUsed(skill.name, text))
+        session.record(SkillUsed(skill.name, "" if is_queued else text))
 
     async def prepare() -> str:
         approvals.add_turn_rules(rules, denials)
