@@ -157,3 +157,19 @@ async def test_a_skills_hooks_that_stay_behind_in_the_main_checkout_are_named(
         await s.run("/careful")
     assert "The hooks of /careful no longer apply" in s.said
     assert "unused" not in s.said
+
+
+async def test_a_subagent_and_its_skills_get_the_projects_folder(
+    opened, model, project, git, put, skill
+):
+    skill(project, "lint", "Run ${CLAUDE_PROJECT_DIR}/lint.sh")
+    put(
+        project / ".wave/agents/helper.md",
+        "---\ndescription: Helps\nskills: lint\n---\nRead ${WAVE_PROJECT_DIR}/notes",
+    )
+    (project / "app").mkdir()
+    model.script(calls("Agent", subagent_type="helper", description="Go", prompt="Go"))
+    async with opened(cwd=project / "app") as s:
+        await s.run("go")
+    assert f"Read {project}/notes" in model.requests[1].text
+    assert f"Run {project}/lint.sh" in model.requests[1].text

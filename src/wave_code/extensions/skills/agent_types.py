@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from wave_code.core.resources import AgentType, Resources
 from wave_code.extensions.skills.definition import Definition, names
@@ -40,7 +41,7 @@ def as_agent_type(
     return AgentType(
         name=agent.name,
         description=one_line(agent.description, DESCRIPTION_LIMIT),
-        system=lambda: _system(agent, preloaded),
+        system=lambda: _system(agent, preloaded, resources.config.root),
         tools=tools,
         model=agent.model,
         read_only=read_only,
@@ -66,13 +67,13 @@ def _preloaded(
     return found
 
 
-def _system(agent: Definition, skills: list[Definition]) -> str:
+def _system(agent: Definition, skills: list[Definition], root: Path) -> str:
     from wave_code.extensions.skills.template import fill
 
-    parts = [fill(agent.body, agent.variables)]
+    parts = [fill(agent.body, agent.folders(root))]
     for skill in skills:
         parts.append(f"# The skill {skill.name}, whose files are in {os.path.dirname(skill.path)}")
-        parts.append(fill(skill.body, skill.variables))
+        parts.append(fill(skill.body, skill.folders(root)))
     return "\n\n".join(parts)
 
 

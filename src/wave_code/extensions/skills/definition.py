@@ -54,6 +54,11 @@ class Definition(Struct, frozen=True, kw_only=True):
         names = ("WAVE_SKILL_DIR", "CLAUDE_SKILL_DIR") if self.kind == "skill" else ()
         return {**self.source.variables, **dict.fromkeys(names, os.path.dirname(self.path))}
 
+    def folders(self, root: Path) -> dict[str, str]:
+        """Return `variables` and the project's folder, for a session that runs in `root`."""
+        names = ("WAVE_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
+        return self.variables | dict.fromkeys(names, str(self.source.folder or root))
+
     def rules(self, key: str = "allowedtools") -> tuple[list[str], list[str]]:
         """Return what it may do while it runs, and what is wrong with the rules left out."""
         sound, problems = [], []

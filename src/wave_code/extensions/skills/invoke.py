@@ -175,12 +175,8 @@ def _in_ci(session: Session) -> bool:
 
 
 def _variables(session: Session, skill: Definition) -> dict[str, str]:
-    values = {
-        "PROJECT_DIR": str(skill.source.folder or session.config.root),
-        "SESSION_ID": session.id,
-        "EFFORT": session.options.effort or "medium",
-    }
-    return skill.variables | {
+    values = {"SESSION_ID": session.id, "EFFORT": session.options.effort or "medium"}
+    return skill.folders(session.config.root) | {
         f"{product}_{name}": value
         for product in ("WAVE", "CLAUDE")
         for name, value in values.items()
