@@ -163,3 +163,20 @@ def test_a_pattern_that_expands_without_bound_is_refused(read, put, project):
     put(project / ".wave/rules/a.md", f"---\npaths: x{'{a,b}' * 40}\n---\nHi")
     found = read()
     assert found.rules_for(project / "x") == {} and "500 patterns" in found.problems[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "请参考@docs/规范.md中的要求",
+        "见“@docs/规范.md”",
+        "见《＠docs/规范.md》",
+        "See @docs/规范.md#naming",
+        "参考@张三和@docs/规范.md的内容",
+    ],
+)
+def test_an_import_needs_no_spaces_around_it(read, put, project, text):
+    put(project / "AGENTS.md", text)
+    assert "docs/规范.md out of the instructions" in read().problems[0]
+    put(project / "docs/规范.md", "<style>")
+    assert marks(read()) == ["style"] and not read().problems

@@ -26,8 +26,10 @@ _NOT_THE_PROJECTS = (*VENDORED, ".wave", ".claude")
 # Code is matched only to be passed over.
 _IMPORT = (
     r"(?ms)^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`"
-    r"|(?<![A-Za-z0-9_.\-/\\@])@((?:\\ |[^\s`,;()<>\"'*，。；：、！？（）])+)"
+    r"|(?<![A-Za-z0-9_.\-/\\@])[@＠]((?:\\ |(?<=[!-~])@|[^\s`,;()<>\"'*@＠，。；：、！？（）])+)"
 )
+# A sentence may go on after this without a space, as Chinese does.
+_EXTENSION = r"\.[A-Za-z0-9]++(?![_/-]|\.[A-Za-z0-9])"
 
 
 class PathRule(Struct, frozen=True):
@@ -159,16 +161,18 @@ class _Reader:
 
         `@name` is an import only if such a file exists: it may be a person or a package.
         """
-        if "@" not in text:
+        if "@" not in text and "＠" not in text:
             return
         import re
 
         for name in dict.fromkeys(name for _, name in re.findall(_IMPORT, text) if name):
             name = name.replace("\\ ", " ").rstrip(".:!?]")
-            if os.path.isfile(target := self.locate(name, path.resolve().parent)):
+            starts = [name[: found.end()] for found in re.finditer(_EXTENSION, name)]
+            targets = [self.locate(it, path.resolve().parent) for it in (name, *reversed(starts))]
+            if target := next(filter(os.path.isfile, targets), None):
                 yield target
-            elif name.startswith(("./", "../")) or name.lower().endswith(".md"):
-                self.skip(target, f"{self.label(path)} imports it, but there is no such file")
+            elif name.startswith(("./", "../")) or targets[-1].suffix.lower() == ".md":
+                self.skip(targets[-1], f"{self.label(path)} imports it, but there is no such file")
 
     def read(self, path: Path, *, users: bool, imported: bool = False) -> str:
         real = path.resolve()
