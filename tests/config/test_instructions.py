@@ -180,3 +180,12 @@ def test_an_import_needs_no_spaces_around_it(read, put, project, text):
     assert "docs/规范.md out of the instructions" in read().problems[0]
     put(project / "docs/规范.md", "<style>")
     assert marks(read()) == ["style"] and not read().problems
+
+
+@pytest.mark.parametrize(
+    "paths", ["src/api", "lib/**，src/api/**", '["!tests/**"]', '["**", "!tests"]']
+)
+def test_paths_may_name_a_folder_or_only_exceptions(read, put, project, paths):
+    put(project / ".claude/rules/api.md", f"---\npaths: {paths}\n---\n<api>")
+    assert read().rules_for(project / "src/api/v1/users.py") == {"api.md": "<api>"}
+    assert read().rules_for(project / "tests/test_users.py") == {}

@@ -43,8 +43,9 @@ class PathRule(Struct, frozen=True):
 
         inside = (path for path in paths if path.is_relative_to(self.folder))
         names = [path.relative_to(self.folder).as_posix() for path in inside]
-        flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.NEGATE
-        return bool(glob.globfilter(names, self.patterns, flags=flags))
+        flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.NEGATE | glob.NEGATEALL
+        below = [f"{it}/**" for it in self.patterns if "*" not in it.rpartition("/")[2]]
+        return bool(glob.globfilter(names, [*self.patterns, *below], flags=flags))
 
 
 class Instructions(Struct, frozen=True):
@@ -255,7 +256,7 @@ def _patterns(value: object) -> tuple[str, ...]:
         items, depth = [""], 0
         for char in value.strip("[]") if value[:1] + value[-1:] == "[]" else value:
             depth += (char == "{") - (char == "}")
-            if char == "," and depth <= 0:
+            if char in ",，" and depth <= 0:
                 items.append("")
             else:
                 items[-1] += char
