@@ -173,3 +173,13 @@ async def test_a_subagent_and_its_skills_get_the_projects_folder(
         await s.run("go")
     assert f"Read {project}/notes" in model.requests[1].text
     assert f"Run {project}/lint.sh" in model.requests[1].text
+
+
+async def test_a_skills_allow_rules_start_at_its_own_folder(opened, model, project, git, skill):
+    skill(project, "write", allowed_tools="Edit(docs/**), Write(./app/gen/*)")
+    (project / "app").mkdir()
+    paths = [project / name for name in ("docs/a.md", "app/gen/a.py", "app/docs/a.md")]
+    model.script(*(calls("Write", file_path=str(path), content="x") for path in paths))
+    async with opened(cwd=project / "app", trust_project=True) as s:
+        await s.run("/write")
+    assert [path.exists() for path in paths] == [True, True, False]

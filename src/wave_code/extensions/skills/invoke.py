@@ -27,6 +27,8 @@ from wave_code.system.output import clip
 SHELL_SECONDS = 30.0
 SHELL_OUTPUT = 30_000  # characters
 
+_RELATIVE_RULE = r"^(Read|Edit|Write)\((?![/~$]|[A-Za-z]:)(?:\./)?"
+
 
 async def run_for_user(
     session: Session, skill: Definition, arguments: str, line: asyncio.Lock
@@ -153,6 +155,10 @@ def _rules(session: Session, skill: Definition) -> list[str]:
         rules += skill.rules("allowedtoolsinci")[0]
     for problem in problems:
         session.publish(Notice(f"Ignored: {problem}", "warning"))
+    if (folder := skill.source.folder) and folder != session.config.root:
+        # A rule of the turn starts at the working directory, and the skill's at its own folder.
+        way_up = os.path.relpath(folder, session.config.root).replace(os.sep, "/")
+        rules = [re.sub(_RELATIVE_RULE, rf"\1({way_up}/", rule) for rule in rules]
     variables = _variables(session, skill)
     # A program whose path has a space in it is run in quotes, and its rule must have them too.
     quoted = [
