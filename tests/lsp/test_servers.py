@@ -193,6 +193,16 @@ async def test_a_well_known_program_gets_the_defaults_that_its_entry_lacks(start
     assert chosen.initialization_options == {}
 
 
+async def test_the_projects_virtual_environment_is_found_from_a_subfolder(start, project, git):
+    (project / "src").mkdir()
+    (project / ".venv/bin").mkdir(parents=True)
+    (project / ".venv/bin/python").touch()
+    entry = {"command": "pyright-langserver", "extensionToLanguage": {".py": "python"}}
+    run = await start({"lspServers": {"a": entry}}, cwd=project / "src")
+    [python] = AvailableServers(run.session.config, []).configured
+    assert python.settings == {"python": {"pythonPath": str(project / ".venv/bin/python")}}
+
+
 async def test_letter_case_decides_only_between_two_entries(start):
     entry = {"command": "x", "extensionToLanguage": {".c": "c", ".C": "cpp", ".h": "c"}}
     run = await start({"lspServers": {"x": entry}})

@@ -52,14 +52,16 @@ class WellKnown(Struct, frozen=True):
     needs_project: bool = True  # without one of those files, it reports errors that are not real
     options: Any = None
 
-    def find(self, root: Path, env: Mapping[str, str]) -> LanguageServerDefinition | None:
+    def find(
+        self, folders: Sequence[Path], env: Mapping[str, str]
+    ) -> LanguageServerDefinition | None:
         for line in self.commands:
             command, *args = line.split()
             if program := find_program(command, env):
                 server = LanguageServerDefinition(
                     name=self.name, command=program, args=args, extension_to_language=self.languages
                 )
-                return _with_defaults(server, root)
+                return _with_defaults(server, folders)
         return None
 
 
@@ -112,7 +114,7 @@ class AvailableServers:
     def __init__(self, config: Config, plugins: Sequence[Plugin]) -> None:
         self.configured: list[LanguageServerDefinition] = []
         self.problems = _unread_files(config)
-        self._root, self._env = config.root, config.env
+        self._root, self._folders, self._env = config.root, config.folders, config.env
         self._found: dict[str, LanguageServerDefinition | None] = {}
         disabled = set()
         for name, entry, source, variables in _entries(config, plugins):
@@ -121,7 +123,7 @@ class AvailableServers:
             elif name not in disabled:
                 try:
                     server = _define(name, entry, config.env, variables)
-                    self.configured.append(_with_defaults(server, config.root))
+                    self.configured.append(_with_defaults(server, config.folders))
                 except ValueError as error:
                     reason = str(error).replace("`$.", "`")
                     self.problems.append(f"{source}: skipped the language server {name}: {reason}.")
@@ -165,7 +167,7 @@ class AvailableServers:
 
     def _find(self, known: WellKnown) -> LanguageServerDefinition | None:
         if known.name not in self._found:
-            self._found[known.name] = known.find(self._root, self._env)
+            self._found[known.name] = known.find(self._folders, self._env)
         return self._found[known.name]
 
 
@@ -216,7 +218,9 @@ def _define(
     return server
 
 
-def _with_defaults(server: LanguageServerDefinition, root: Path) -> LanguageServerDefinition:
+def _with_defaults(
+    server: LanguageServerDefinition, folders: Sequence[Path]
+) -> LanguageServerDefinition:
     """Give a well-known program the options and settings that its entry leaves out."""
     program = Path(server.command).stem
     for known in WELL_KNOWN:
@@ -224,7 +228,7 @@ def _with_defaults(server: LanguageServerDefinition, root: Path) -> LanguageServ
             if server.initialization_options is None:
                 server = replace(server, initialization_options=known.options)
             if known.name == "python" and not server.settings:
-                server = replace(server, settings=_python_settings(root))
+                server = replace(server, settings=_python_settings(folders))
     return server
 
 
@@ -241,10 +245,11 @@ def _unread_files(config: Config) -> list[str]:
     return notices
 
 
-def _python_settings(root: Path) -> dict[str, Any]:
-    """Point the server at the project's virtual environment, or every import would be an error."""
+def _python_settings(folders: Sequence[Path]) -> dict[str, Any]:
+    """Point the server at the nearest virtual environment, or every import would be an error."""
     inside = "Scripts/python.exe" if os.name == "nt" else "bin/python"
-    for folder in (".venv", "venv"):
-        if os.path.exists(python := root / folder / inside):
-            return {"python": {"pythonPath": str(python)}}
+    for folder in reversed(folders):
+        for name in (".venv", "venv"):
+            if os.path.exists(python := folder / name / inside):
+                return {"python": {"pythonPath": str(python)}}
     return {}
