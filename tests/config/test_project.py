@@ -179,6 +179,22 @@ def test_a_guard_that_is_not_committed_holds_in_a_worktree(wave, model, put, pro
     assert "wave trust" in model.requests[-1].last
 
 
+def test_a_plugin_that_is_not_committed_guards_a_worktree(wave, model, put, project, git, tmp_path):
+    market = {"name": "shop", "plugins": [{"name": "g", "source": "./g"}]}
+    put(tmp_path / "shop/.claude-plugin/marketplace.json", market)
+    put(tmp_path / "shop/g/.claude-plugin/plugin.json", {"name": "g", "version": "1.0.0"})
+    hooks = {"PreToolUse": [{"hooks": [{"command": "echo Not here. >&2; exit 2"}]}]}
+    put(tmp_path / "shop/g/hooks/hooks.json", {"hooks": hooks})
+    wave("plugin", "marketplace", "add", tmp_path / "shop")
+    assert wave("plugin", "install", "g@shop", "-s", "project", "--yes").returncode == 0
+    wave("trust")
+    model.script(calls("Bash", command="echo ran"), says("Done."))
+
+    wave("-p", "go", "-w", "one", "--afk")
+
+    assert "Not here." in model.requests[-1].last
+
+
 def test_a_settings_file_that_is_not_committed_costs_a_worktree_no_trust(
     load, put, project, git, bare_env
 ):

@@ -94,12 +94,17 @@ def _missing_files(worktree: FolderConfig, main: FolderConfig) -> list[str]:
 
 
 def _missing_guards(options: Options, worktree: FolderConfig, main: FolderConfig) -> list[Layer]:
-    """Return the guard hooks of those files. They run in the main checkout, with their scripts."""
+    """Return the guard hooks of those files, and their plugins, which may have guards too.
+
+    The hooks run in the main checkout, with their scripts.
+    """
     found, (layers, _) = [], _in_force(options, main)
     for layer in filter(None, map(layers.get, _missing_files(worktree, main))):
         hooks = layer.values.get("hooks", {})
-        if guards := {event: hooks[event] for event in GUARD_EVENTS if event in hooks}:
-            found.append(replace(layer, values={"hooks": guards}))
+        guards = {event: hooks[event] for event in GUARD_EVENTS if event in hooks}
+        plugins = {name: on for name, on in layer.values.get("enabledPlugins", {}).items() if on}
+        if guards or plugins:
+            found.append(replace(layer, values={"hooks": guards, "enabledPlugins": plugins}))
     return found
 
 
