@@ -193,6 +193,12 @@ def test_random_text_after_a_credentials_name_is_masked_in_any_syntax(form, valu
     assert Secrets().redact(form.format(value)) == form.format("[redacted]")
 
 
+@pytest.mark.timeout(60)
+def test_a_long_word_with_many_names_is_read_once():
+    text = "token=abc/" * 200_000 + "("
+    assert Secrets().redact(text) == text
+
+
 def test_a_password_in_any_address_is_masked():
     text = "redis://:hunter2@cache https://ci:p%40ss/x amqp://me:p@ss:1@mq"
 

@@ -42,7 +42,7 @@ _NAME_ENDS = (b"secret", b"token", b"passw", b"key")
 _NAMED_VALUE = (
     rb"""(?:ord|d)?(?:\\?["'])?[ \t]{0,20}+(?:=>|:=|[=>]|:(?=[ \t"'\\]))[ \t]{0,20}+"""
     rb"""(?:(?P<quote>\\?["'])|(?![#%&*@!$]))"""
-    rb"""(?P<value>(?(quote)[\w+/=.~!@#%^&*$()-]|(?:[\w+/=.~!@#%^*$-]|&(?!\w++=))){12,}+)(?![(\[])"""
+    rb"""(?P<value>(?(quote)[\w+/=.~!@#%^&*$()-]|(?:[\w+/=.~!@#%^*$-]|&(?!\w++=))){12,}+)"""
 )
 _SECRET_KEY = r"(?:api|app|access|private|secret|signing|encryption|master)[_.-]?key$"
 # These tokens are cursors and identifiers, which the model must be able to repeat.
@@ -188,7 +188,8 @@ def _named_values(text: str) -> Iterator[tuple[int, int]]:
                 end == b"key" and not re.search(_SECRET_KEY, name)
             ):
                 continue
-            if _is_generated(text[slice(*found.span("value"))]):
+            is_code = text.startswith(("(", "["), found.end())
+            if not is_code and _is_generated(text[slice(*found.span("value"))]):
                 yield found.span("value")
 
 
