@@ -250,6 +250,10 @@ async def test_the_rest_of_a_settings_file_stays_readable(policy, files, project
         "password: 123456\nroot-password: admin123\npassword-encoder: argon2id\n"
         "key-store-type: PKCS12\ntoken-header: X-Auth-V2\nreset-password: reset-password-email\n"
         "error.password=密码至少8位\nsecret: ${JWT_SECRET:?set1}\nsecretName: shop-tls-2024\n"
+        "secret: ${oauth2.client.secret}\npassword: '@db2.password@'\npassword: *db2_password\n"
+        "api-key: env(S3_API_KEY)\nsecret: classpath:rs256.pub\nreset-password: api/v1/reset\n"
+        "token: https://auth.invalid/oauth2/token\njsonwebtoken: 0.11.5-SNAPSHOT\n"
+        f"pad_token: '<|reserved_token_0|>'\ntoken: '0x{'9f3c1d2e' * 5}'\n"
     )
     files({"application.yml": text})
     config = load_config(Options(cwd=str(project), env=bare_env), project)
@@ -257,6 +261,17 @@ async def test_the_rest_of_a_settings_file_stays_readable(policy, files, project
     await learn_secrets(config, policy(), Runs("make", project))
 
     assert config.secrets.redact(text) == text
+
+
+async def test_a_name_in_settings_stays_readable_elsewhere(policy, files, project, bare_env):
+    text = "DB_USER: web3shop\nDB_PASSWORD: web3shop\nexistingSecret: oauth2-proxy\n"
+    files({"compose.yml": text})
+    config = load_config(Options(cwd=str(project), env=bare_env), project)
+
+    await learn_secrets(config, policy(), Runs("make", project))
+
+    assert "DB_PASSWORD: [redacted]" in config.secrets.redact(text)
+    assert config.secrets.redact(other := "web3shop/oauth2-proxy.yaml") == other
 
 
 def test_mavens_and_gradles_passwords_at_home_are_masked(wave, model, files, home):

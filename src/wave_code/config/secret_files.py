@@ -7,7 +7,12 @@ from enum import IntEnum
 from itertools import pairwise
 from pathlib import Path
 
-from wave_code.config.secret_shapes import is_common_password, is_placeholder, words_of
+from wave_code.config.secret_shapes import (
+    is_common_password,
+    is_placeholder,
+    looks_random,
+    words_of,
+)
 from wave_code.system.files import decode, read_regular
 
 MAX_BYTES = 10_000_000  # of a secret file whose values are learnt
@@ -42,6 +47,11 @@ SETTINGS_ENDINGS = (".properties", ".yml", ".yaml", ".json", ".toml", ".ini")
 ONE_PASSWORD = ("password", "password.txt", "secret.txt", "token.txt", "api_key.txt")
 _MAX_SETTINGS_BYTES = 100_000
 _TELLING = "pass|pwd|secret|token|key"
+_NO_PASSWORD = (
+    r"@[\w.]+@$|%?env\(|\*[a-z][a-z0-9_-]*$|<.*>$"  # what a tool fills in, and a model's token
+    r"|(?:arn|classpath|file):|\w+://|[a-z0-9_.-]+(?:/[a-z0-9_.-]+)+$"  # where a secret is kept
+    r"|[v^~]?[0-9]+\.[0-9]+[.@-]|0x[0-9a-fA-F]{40}$"  # a library's version, and a coin's address
+)
 
 _PASSWORDS = ("password", "passwd", "passphrase", "secret", "token", "apikey", "credential")
 _SHORT_WORDS = {"pass", "pwd", "pw", "pat", "credentials", "secrets"}
@@ -119,8 +129,8 @@ def is_settings_file(name: str) -> bool:
     return name.endswith(ONE_PASSWORD)
 
 
-def passwords_in_settings(path: str) -> Iterator[tuple[str, str]]:
-    """Yield the names and values of the passwords in a settings file.
+def passwords_in_settings(path: str) -> Iterator[tuple[str, str, Strength]]:
+    """Yield the name and value of each password in a settings file, and how surely it is one.
 
     Most of such a file is not secret, so a value counts only if it mixes letters and digits.
     """
@@ -130,11 +140,21 @@ def passwords_in_settings(path: str) -> Iterator[tuple[str, str]]:
         return
     if path.endswith(ONE_PASSWORD) and len(text.split()) == 1:
         text = f"password = {text.strip()}"
-    lines = (line for line in text.split("\n") if re.search(_TELLING, line.lower()))
-    for name, value in assignments("\n".join(lines)):
-        is_mixed = re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s\\]+", value) and value.isascii()
-        if is_mixed and name_strength(name) is Strength.STRONG and not is_common_password(value):
-            yield name, value
+    telling, others = [], []
+    for line in text.split("\n"):
+        (telling if re.search(_TELLING, line.lower()) else others).append(line)
+    words = set(re.findall(r"[\w-]+", "\n".join(others)))
+    for name, value in assignments("\n".join(telling)):
+        if name_strength(name) is Strength.STRONG and _may_be_password(value):
+            # It may be the name of a user or a service too, or that of a Kubernetes secret.
+            is_name = re.fullmatch(r"[a-z0-9]+(?:-[a-z0-9]+)+", value) and name.endswith("ecret")
+            is_plain = (is_name or value in words) and not looks_random(value)
+            yield name, value, Strength.PARTIAL if is_plain else Strength.STRONG
+
+
+def _may_be_password(value: str) -> bool:
+    is_mixed = value.isascii() and re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s\\]+", value)
+    return bool(is_mixed) and not is_common_password(value) and not re.match(_NO_PASSWORD, value)
 
 
 def holds_credential(path: str) -> bool:

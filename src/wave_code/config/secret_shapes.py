@@ -64,7 +64,7 @@ _PLACEHOLDER_WORDS = {
 # A whole value that is a variable or a gap, or a part of one that no random text is likely to have.
 _TEMPLATE = (
     r"^(?:\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\(.*|<[\w -]*>?|\[[\w -]*\]|\{\w*\}|%\w+%)$"
-    r"|\$\{\w+[:}-]|\{\{\W*(?:\w+[. }]|$)|\.\.\.|\*{4}|^\*+$|(?i:xxxx|\bxxx\b|example)"
+    r"|\$\{[\w.]+[:}-]|\{\{\W*(?:\w+[. }]|$)|\.\.\.|\*{4}|^\*+$|(?i:xxxx|\bxxx\b|example)"
 )
 _TEMPLATE_IN_CODE = r"^[$<\[]|[{}]|\$\(|%[sv(]|\*\*"
 _NOT_GENERATED = r"\$\w+\$|pbkdf2|0x[0-9a-fA-F]{40}$"  # passwords' hashes, and a coin's address

@@ -11,6 +11,7 @@ from wave_code.config.secret_files import (
     Strength,
     assignments,
     name_strength,
+    passwords_in_settings,
     read_secret,
     secret_file_kind,
 )
@@ -52,6 +53,7 @@ class Secrets:
         self._key_lines: set[str] = set()
         self._withheld: set[str] = set()
         self._files: dict[str, tuple[int, int]] = {}
+        self._settings: dict[str, tuple[int, int]] = {}
         self._lock = threading.Lock()  # files are learnt in other threads
         for value in values:
             self.add(value)
@@ -115,12 +117,7 @@ class Secrets:
         """Redact the credentials in a secret file. It is read again only if it has changed."""
         if path.lower().endswith(BINARY_KEYS):  # they hold no text
             return
-        try:
-            status = os.stat(path)
-        except (OSError, ValueError):
-            return
-        stamp = status.st_ctime_ns, status.st_size
-        if stat.S_ISREG(status.st_mode) and self._files.get(path) != stamp:
+        if (stamp := _stamp(path)) and self._files.get(path) != stamp:
             text = read_secret(path) or ""
             self.add_text(text, _template_of(path))
             if os.path.basename(path) == ".pgpass":
@@ -132,6 +129,13 @@ class Secrets:
             elif path.lower().endswith((".key", ".ppk")):  # these need no `BEGIN` line
                 self._key_lines.update(re.findall(KEY_LINE, text))
             self._files[path] = stamp
+
+    def add_settings(self, path: str) -> None:
+        """Redact the passwords in a settings file. It is read again only if it has changed."""
+        if (stamp := _stamp(path)) and self._settings.get(path) != stamp:
+            for name, value, strength in passwords_in_settings(path):
+                self._add_named(name, value, strength)
+            self._settings[path] = stamp
 
     def add_text(self, text: str, public: str = "") -> None:
         """Redact the credentials in the text of a secret file, except those also in `public`."""
@@ -240,6 +244,14 @@ class Secrets:
 
     def __repr__(self) -> str:
         return f"<{len(self._masks)} secrets>"
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (status.st_ctime_ns, status.st_size) if stat.S_ISREG(status.st_mode) else None
 
 
 def _as_seen(text: str) -> str:

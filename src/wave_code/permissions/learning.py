@@ -11,12 +11,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from wave_code.config.load import Config
-from wave_code.config.secret_files import (
-    VENDORED,
-    is_settings_file,
-    passwords_in_settings,
-    secret_files_in,
-)
+from wave_code.config.secret_files import VENDORED, is_settings_file, secret_files_in
 from wave_code.config.secret_search import secret_files_under, settings_files_under
 from wave_code.config.secret_shapes import has_base64_run
 from wave_code.config.secrets import Secrets
@@ -54,7 +49,6 @@ class _Pass(Struct, frozen=True):
 
 _passes: WeakKeyDictionary[Secrets, _Pass] = WeakKeyDictionary()
 _locks: WeakKeyDictionary[Secrets, asyncio.Lock] = WeakKeyDictionary()
-_settings: WeakKeyDictionary[Secrets, dict[str, tuple[int, int] | None]] = WeakKeyDictionary()
 
 
 async def learn_secrets(config: Config, policy: Policy, access: Access) -> None:
@@ -133,7 +127,7 @@ def _learn_all(secrets: Secrets, policy: Policy, max_age: float) -> _Pass:
     for top in (policy.project, *policy.added):
         paths += secret_files_under(top, policy.data, max_age)
         for path in settings_files_under(top)[:_MAX_SETTINGS]:
-            _learn_settings(secrets, path)
+            secrets.add_settings(path)
     stamps |= {path: _stamp(path) for path in paths[:_MAX_WATCHED]}
     for path in (*paths, *(f"{policy.home}{os.sep}{name}" for name in CREDENTIALS)):
         secrets.add_file(path)
@@ -145,19 +139,11 @@ def _learn_under(secrets: Secrets, top: Path, data: Path) -> None:
         secrets.add_file(path)
 
 
-def _learn_settings(secrets: Secrets, path: str) -> None:
-    learnt = _settings.setdefault(secrets, {})
-    if learnt.get(path) != (stamp := _stamp(path)):
-        for name, value in passwords_in_settings(path):
-            secrets.add_text(f"{name} = {value}")
-        learnt[path] = stamp
-
-
 async def _learn_file(secrets: Secrets, policy: Policy, path: Path) -> None:
     with suppress(OSError, ValueError):
         real = os.path.realpath(path)
         if is_settings_file(path.name):
-            _learn_settings(secrets, real)
+            secrets.add_settings(real)
         if secret_kind(policy, real) or secret_kind(policy, str(path)):
             await asyncio.to_thread(secrets.add_file, real)
         elif (size := os.stat(real).st_size) <= _SMALL_FILE:
