@@ -140,7 +140,8 @@ def passwords_in_settings(path: str) -> Iterator[tuple[str, str, Strength]]:
         return
     if path.endswith(ONE_PASSWORD) and len(text.split()) == 1:
         text = f"password = {text.strip()}"
-    telling, others = [], []
+    telling: list[str] = []
+    others: list[str] = []
     for line in text.split("\n"):
         (telling if re.search(_TELLING, line.lower()) else others).append(line)
     words = set(re.findall(r"[\w-]+", "\n".join(others)))
