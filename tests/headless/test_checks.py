@@ -353,6 +353,31 @@ def test_escalation_keeps_what_the_user_did_in_git_meanwhile(
     assert not (project / "tried").exists() and (project / "code.txt").read_text() != "tried\n"
 
 
+@pytest.mark.parametrize("check_commits", [False, True])
+def test_what_the_check_stages_is_part_of_the_try(wave, model, git, check_commits):
+    git("add", ".")
+    git("commit", "-m", "Add the files")
+    work = calls("Bash", command="echo $$ > code.txt; git commit -qam Tried; echo $$ > new")
+    model.script(work, says("A."), work, says("A."), says("B."), says("B."))
+    check = f"git add -A; {'git commit -qm Mine;' if check_commits else ''} ./run"
+    wave("-p", "Fix it", "--afk", "--until", check, "--max-attempts", 2, "--escalate", "strong")
+    assert ("Tried" in git("log")) == ("Mine" in git("log")) == check_commits
+    assert git("status", "--short") == ""
+
+
+def test_escalation_takes_back_commits_in_a_submodule(wave, model, project, git):
+    git("add", ".")
+    git("commit", "-m", "Add the files")
+    git("-c", "protocol.file.allow=always", "submodule", "add", str(project), "inner")
+    git("commit", "-m", "Add a submodule")
+    work = "cd inner; echo tried > code.txt; git commit -qam Tried; cd ..; git commit -qam Tried"
+    model.script(calls("Bash", command=work), says("A."), says("B."))
+    flags = ("--until", "./run", "--max-attempts", 1, "--escalate", "strong")
+    assert "commits in inner were taken back" in wave("-p", "Fix it", "--afk", *flags).stderr
+    assert git("status", "--short") == ""
+    assert "Tried" not in git("log") + git("log", cwd=project / "inner")
+
+
 @pytest.fixture
 def branches(project, git):
     """`main` and `other` have each changed the file `both`."""

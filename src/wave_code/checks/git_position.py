@@ -3,18 +3,20 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from wave_code.checkpoints.changes import CheckpointSpan
 from wave_code.checkpoints.history import repository_changes
-from wave_code.checkpoints.repositories import Repository, read_repository
+from wave_code.checkpoints.repositories import Repository, is_checkout, read_repository
 from wave_code.checkpoints.snapshots import SnapshotStore
 from wave_code.system.files import write_atomically
 from wave_code.system.git import Git, GitError
 from wave_code.system.paths import repo_root
+from wave_code.worktrees.building import submodules
 
 _REASON = ("-m", "wave: take back a try that failed its check")  # for the reflog
 _REBASES = ("rebase-merge", "rebase-apply")
@@ -25,7 +27,67 @@ _UNFINISHED = (
 )
 
 
-class GitPosition(Struct, frozen=True):
+class GitStart:
+    """Where a checkout and its submodules stood when a try began. Outside git, there are none."""
+
+    def __init__(self, positions: Sequence[tuple[Git, "_Position"]] = ()) -> None:
+        self._positions = positions
+        self._staged_by_checks: dict[Path, list[tuple[Repository, Repository]]] = {}
+
+    @classmethod
+    async def read(cls, git: Git) -> "GitStart":
+        positions, pending = [], [Git(repo_root(git.cwd) or git.cwd, git.env)]
+        for checkout in pending:
+            if position := await _read_position(checkout):
+                positions.append((checkout, position))
+                with suppress(GitError):
+                    folders = (checkout.cwd / path for path in await submodules(checkout))
+                    pending += (Git(folder, git.env) for folder in folders if is_checkout(folder))
+        return cls(positions)
+
+    @asynccontextmanager
+    async def checking(self) -> AsyncIterator[None]:
+        """Count what is staged in the block as part of the try. A commit may be the user's."""
+        before = [(git, await _read_repository(git)) for git, _ in self._positions]
+        try:
+            yield
+        finally:
+            for git, old in before:
+                new = await _read_repository(git)
+                if old and new and _head(old) == _head(new):
+                    self._staged_by_checks.setdefault(git.cwd, []).append((old, new))
+
+    async def was_moved_by_others(
+        self, store: SnapshotStore, spans: Sequence[CheckpointSpan]
+    ) -> bool:
+        """Tell whether a HEAD or an index has changed apart from the model's calls and checks."""
+        found = await asyncio.to_thread(repository_changes, store, spans, False)
+        for git, start in self._positions:
+            left_at = start.repository
+            for change in found.get(os.fsencode(git.cwd), []):
+                if change.allowed:
+                    if not self._checks_lead(git.cwd, left_at, change.old):
+                        return True
+                    left_at = change.new
+            now = await _read_repository(git) or Repository()
+            if not self._checks_lead(git.cwd, left_at, now):
+                return True
+        return False
+
+    def _checks_lead(self, checkout: Path, start: Repository, end: Repository) -> bool:
+        reached = [_place(start)]
+        for old, new in self._staged_by_checks.get(checkout, []):
+            if _place(old) in reached:
+                reached.append(_place(new))
+        return _place(end) in reached
+
+    async def go_back(self) -> dict[Path, str]:
+        """Move git back, and touch no file. Return each checkout that left a commit, with that."""
+        left = {git.cwd: await _return_to(git, start) for git, start in self._positions}
+        return {checkout: commit for checkout, commit in left.items() if commit}
+
+
+class _Position(Struct, frozen=True):
     """Where a checkout stands, apart from its files."""
 
     branch: str  # a full ref, or empty if HEAD is detached
@@ -36,42 +98,35 @@ class GitPosition(Struct, frozen=True):
     repository: Repository  # the same, as snapshots record it
 
 
-async def read_position(git: Git) -> GitPosition | None:
-    """Return None outside a repository."""
+async def _read_position(git: Git) -> _Position | None:
     try:
         branch = await git.line("symbolic-ref", "--quiet", "HEAD", codes=(0, 1))
         commit = await git.line("rev-parse", "--quiet", "--verify", "HEAD", codes=(0, 1))
         folder = Path(await git.line("rev-parse", "--absolute-git-dir"))
-        repository = await read_repository(repo_root(git.cwd) or git.cwd, git.env)
+        repository = await read_repository(git.cwd, git.env)
     except GitError:
         return None
     state = await asyncio.to_thread(_read_state, folder)
-    return GitPosition(branch, commit, folder, state, repository)
+    return _Position(branch, commit, folder, state, repository)
 
 
-async def was_moved_by_others(
-    git: Git, start: GitPosition, store: SnapshotStore, spans: Sequence[CheckpointSpan]
-) -> bool:
-    """Tell whether HEAD or the index has changed since `start` while no call of the model ran."""
-    if (now := await read_position(git)) is None:
-        return True
-    found = await asyncio.to_thread(repository_changes, store, spans, False)
-    left_at = start.repository
-    for change in found.get(os.fsencode(repo_root(git.cwd) or git.cwd), []):
-        if change.allowed:
-            if _place(change.old) != _place(left_at):
-                return True
-            left_at = change.new
-    return _place(now.repository) != _place(left_at)
+async def _read_repository(git: Git) -> Repository | None:
+    try:
+        return await read_repository(git.cwd, git.env)
+    except GitError:
+        return None
+
+
+def _head(it: Repository) -> tuple[object, ...]:
+    return it.branch, it.head, it.operation
 
 
 def _place(it: Repository) -> tuple[object, ...]:
-    return it.branch, it.head, it.staged, it.staged_modes, it.operation
+    return *_head(it), it.staged, it.staged_modes
 
 
-async def return_to(git: Git, start: GitPosition) -> str:
-    """Move git back, and touch no file of the project. Return the commit that was left, if any."""
-    now = await read_position(git)
+async def _return_to(git: Git, start: _Position) -> str:
+    now = await _read_position(git)
     if now is None or now == start or now.folder != start.folder:
         return ""
     if not start.branch:
@@ -88,7 +143,7 @@ async def return_to(git: Git, start: GitPosition) -> str:
     return "" if now.commit == start.commit else now.commit
 
 
-def _line(position: GitPosition, name: str) -> str:
+def _line(position: _Position, name: str) -> str:
     content, _ = position.state.get(position.folder / name, (b"", 0))
     return os.fsdecode(content).strip()
 
@@ -99,7 +154,7 @@ def _read_state(folder: Path) -> dict[Path, tuple[bytes, float]]:
     return {path: (path.read_bytes(), path.stat().st_mtime) for path in paths if path.is_file()}
 
 
-def _write_state(start: GitPosition) -> None:
+def _write_state(start: _Position) -> None:
     for path in (start.folder / name for name in ("index", *_UNFINISHED)):
         if path.is_symlink() or (path.is_file() and path not in start.state):
             path.unlink()

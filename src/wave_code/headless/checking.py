@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wave_code.checks.checker import Checker, CheckFailed, CheckRun
 from wave_code.checks.earlier_run import follow_earlier_run
-from wave_code.checks.git_position import GitPosition, read_position, return_to, was_moved_by_others
+from wave_code.checks.git_position import GitStart
 from wave_code.commands import file_changes, rewinding
 from wave_code.commands.until import new_check
 from wave_code.headless.result import Result
@@ -22,6 +22,7 @@ from wave_code.protocol.text import abridged, first_few
 from wave_code.sdk import Session
 from wave_code.system.files import write_private
 from wave_code.system.git import Git, GitError
+from wave_code.system.paths import repo_root
 
 RESULT_LIMIT = 2000  # characters of a check's output, in the result and in the next model's note
 
@@ -37,7 +38,7 @@ class CheckedRun:
         self._checker = Checker(session)
         self._next_models, self._first_mode = list(goal.escalate), session.policy.mode
         self._git = Git.for_user(session.workspace.root, session.config.command_env).offline()
-        self._git_start: GitPosition | None = None
+        self._git_start = GitStart()
 
     @classmethod
     async def start(
@@ -59,7 +60,7 @@ class CheckedRun:
         if session.options.worktree is not None:
             session.publish(Notice(await _describe_worktree(run._git)))
         if goal.escalate:
-            run._git_start = await read_position(run._git)
+            run._git_start = await GitStart.read(run._git)
         return run
 
     async def is_met(self, send_again: Callable[[], Awaitable[None]]) -> bool:
@@ -105,7 +106,8 @@ class CheckedRun:
     async def _attempt(self) -> CheckRun:
         earlier = len(self._checker.runs)
         try:
-            return await self._checker.run()
+            async with self._git_start.checking():
+                return await self._checker.run()
         finally:
             for run in self._checker.runs[earlier:]:
                 short = replace(run, output=abridged(run.output, RESULT_LIMIT))
@@ -131,11 +133,13 @@ class CheckedRun:
         left = first_few(list(map(label, await file_changes.restore_since(session, start))), 10)
         if left:
             session.publish(Notice(f"These files could not be taken back: {left}", "warning"))
-        if self._git_start and (commit := await return_to(self._git, self._git_start)):
-            record["commit"] = commit
-            session.publish(Notice(f"Its commits were taken back too. The last was {commit[:12]}."))
-        if self._next_models:
-            self._git_start = await read_position(self._git)
+        for checkout, commit in (await self._git_start.go_back()).items():
+            where = f" in {label(checkout)}"
+            if checkout == repo_root(self._git.cwd):
+                record["commit"], where = commit, ""
+            said = f"Its commits{where} were taken back too. The last was {commit[:12]}."
+            session.publish(Notice(said))
+        self._git_start = await GitStart.read(self._git) if self._next_models else GitStart()
         session.rewind(start)
         result.start_afresh()
         await session.set_model(following)
@@ -150,8 +154,8 @@ class CheckedRun:
         """Give up moving git back if that would drop what the user committed or staged."""
         session, store = self._session, rewinding.store_of(self._session)
         spans = await file_changes.spans_since(session, self._result.first_prompt)
-        if self._git_start and await was_moved_by_others(self._git, self._git_start, store, spans):
-            self._git_start = None
+        if await self._git_start.was_moved_by_others(store, spans):
+            self._git_start = GitStart()
             said = "You or another program used git meanwhile, so all commits and staged work stay."
             session.publish(Notice(said, "warning"))
 

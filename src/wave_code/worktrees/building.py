@@ -90,7 +90,7 @@ async def clear_abandoned(main: Path) -> None:
 async def missing_submodules(git: Git) -> list[str]:
     """Return the paths of the submodules that are not checked out, at any depth."""
     missing = []
-    for path in await _submodules(git):
+    for path in await submodules(git):
         if is_checkout(folder := git.cwd / path):
             inner = await missing_submodules(Git.for_user(folder, git.env))
             missing += [f"{path}/{name}" for name in inner]
@@ -147,7 +147,7 @@ async def _retried(git: Git, *args: str) -> None:
     await git(*args)
 
 
-async def _submodules(git: Git) -> dict[str, str]:
+async def submodules(git: Git) -> dict[str, str]:
     """Return the commit of each submodule, by its path. A sparse checkout may leave some out."""
     if not (git.cwd / ".gitmodules").exists():
         return {}
@@ -158,7 +158,7 @@ async def _submodules(git: Git) -> dict[str, str]:
 
 async def _add_submodules(git: Git, source: Path) -> None:
     """Clone each submodule from the copy in the checkout `source`. Nothing is fetched."""
-    for path, commit in (await _submodules(git)).items():
+    for path, commit in (await submodules(git)).items():
         folder = git.cwd / path
         if (twin := await _local_repository(git, source, path)) is None:
             continue
