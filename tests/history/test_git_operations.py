@@ -49,6 +49,15 @@ async def test_an_aborted_operation_is_in_progress_again(history, git, state, op
     git("fsck", "--full")
 
 
+@pytest.mark.parametrize("operation", ["merge --squash other", "cherry-pick -n other~"])
+async def test_so_are_conflicts_for_which_git_keeps_no_operation(history, state, operation):
+    history.user(f"! git {operation}")
+    before = state()
+    await history.turn("git reset -q --hard")
+    assert await history.rewind() == []
+    assert state() == before
+
+
 async def test_a_merge_that_came_back_has_both_parents(history, git):
     history.user("! git merge other")
     await history.turn("git merge --abort")

@@ -38,7 +38,8 @@ def read_operation(checkout: Path) -> Operation:
             if name.partition("/")[0] in present:
                 with suppress(OSError):
                     found[name] = (own / name).read_bytes()
-    return found
+    # A squash leaves only a message, and has no step that its conflicts belong to.
+    return {} if found.keys() == {"MERGE_MSG"} else found
 
 
 def kind_of(operation: Operation) -> str:
