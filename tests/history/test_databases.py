@@ -124,6 +124,14 @@ def test_nor_does_one_that_a_rewind_had_deleted(history, agent, rows):
     assert rows() == 8
 
 
+def test_escalation_takes_back_one_that_the_check_has_opened(history, wave, model, rows):
+    history.user(sql(START))
+    model.script(calls("Bash", command=sql(FILL, killed=True)), says("Cheap."), says("Strong."))
+    check = ("--until", f"{sql('select * from t')}; false", "--max-attempts", 1)
+    wave("-p", "go", "--afk", *check, "--escalate", "strong")
+    assert rows() == 4
+
+
 def test_other_files_with_such_names_are_separate(history, agent, project):
     history.user("echo 1 | tee backup backup-wal")
     send = agent("echo 2 > backup")

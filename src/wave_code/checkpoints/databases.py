@@ -23,7 +23,7 @@ async def with_whole_databases(
 ) -> list[CheckpointSpan]:
     """Return the spans. One that changed part of a database gets the other parts, unchanged."""
     changed = {path for span in spans if not span.elsewhere for path in span.changes}
-    databases = await asyncio.to_thread(_databases, changed)
+    databases = await asyncio.to_thread(databases_among, changed)
     whole = []
     for span in spans:
         if touched := [files for files in databases if not span.changes.keys().isdisjoint(files)]:
@@ -63,7 +63,7 @@ def _is_locked(database: bytes) -> bool:
     return False
 
 
-def _databases(changed: set[bytes]) -> list[list[bytes]]:
+def databases_among(changed: Iterable[bytes]) -> list[list[bytes]]:
     """Return the files of each database that changed. The main file comes first."""
     mains = {path.rpartition(b"-")[0] if path.endswith(_SUFFIXES) else path for path in changed}
     return [[main, *(main + s for s in _SUFFIXES)] for main in sorted(mains) if _is_database(main)]

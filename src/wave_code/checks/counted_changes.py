@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from wave_code.checkpoints.changes import Changes, PathChange
+from wave_code.checkpoints.databases import databases_among
 from wave_code.checkpoints.snapshots import FileSnapshot
 from wave_code.commands import rewinding
 from wave_code.core.session import Session
@@ -20,6 +21,8 @@ async def counted_as_work(session: Session, paths: Sequence[Path]) -> AsyncItera
     A check may format what the agent wrote. As the user's edit, that could not be taken back.
     """
     store, names = rewinding.store_of(session), list(map(os.fsencode, paths))
+    databases = await asyncio.to_thread(databases_among, names)  # opening one empties its log
+    names = sorted(set(names).union(*databases))
     old = await asyncio.to_thread(store.observe, names)
     yield
     new = await asyncio.to_thread(store.observe, names)
