@@ -105,6 +105,26 @@ async def test_switching_to_a_stored_session_brings_its_choices(session, model):
         assert (s.id, s.info().model, s.info().mode) == (first.id, "other", "plan")
 
 
+async def test_what_one_session_restored_does_not_pass_to_the_next(session, model):
+    model.otherwise = says("Done.")
+    ids = []
+    for choices in (
+        {"system_prompt": "Be a pirate.", "tools": ("Read", "Bash")},
+        {"system_prompt": "Be a judge.", "tools": ("Read",)},
+        {},
+    ):
+        async with session(**choices) as s:
+            await turn(s, "go")
+            ids.append(s.id)
+    async with session(resume=ids[0]) as s:
+        await turn(s, "again")
+        for other in ids[1:]:
+            await s.send(f"/resume {other}")
+            await turn(s, "again")
+    sent = [(r.messages[0], r.tools) for r in model.requests]
+    assert sent[3:] == sent[:3]
+
+
 async def test_a_prefix_of_several_ids_names_them(session, model):
     model.otherwise = says("Done.")
     for name in ("job-a", "job-b"):

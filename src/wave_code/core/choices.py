@@ -53,6 +53,16 @@ def with_choices(options: Options, choices: Choices) -> Options:
     )
 
 
+def without_restored(options: Options, before: Options, after: Options) -> Options:
+    """Take back what a resume changed from `before` to `after`, unless it was changed again.
+
+    The model stays, and so do the rules and the sandbox, under which jobs may be running.
+    """
+    names = ("system_prompt", "append_system_prompt", "tools")
+    untouched = [name for name in names if getattr(options, name) == getattr(after, name)]
+    return replace(options, **{name: getattr(before, name) for name in untouched})
+
+
 def describe_restored(before: Options, choices: Choices, plan_mode: bool) -> str:
     """Return the notice of what a resume has brought back, or nothing."""
     after, restored = with_choices(before, choices), []

@@ -14,7 +14,13 @@ from wave_code.config.options import Options
 from wave_code.core.agent import Agent
 from wave_code.core.approvals import Approvals
 from wave_code.core.bus import Bus, Listener
-from wave_code.core.choices import current_choices, describe_restored, save_choices, with_choices
+from wave_code.core.choices import (
+    current_choices,
+    describe_restored,
+    save_choices,
+    with_choices,
+    without_restored,
+)
 from wave_code.core.context import SessionContext
 from wave_code.core.inbox import job_notice
 from wave_code.core.jobs import Jobs, Outcome
@@ -95,6 +101,7 @@ class Session:
         self.cut_off_jobs: tuple[str, ...] = ()  # that the last process to run it left unfinished
         self.checkout: Checkout | None = None  # one that was started early, for the first prompt
         self._typed_checks: dict[Check, Check] = {}  # by the masked form that the log holds
+        self._around_resume = options, options  # just before and just after the latest one
         self._branch = ""
         self._may_bypass = self._borrowed_model = self._switching = False
 
@@ -508,6 +515,8 @@ class Session:
             self.agent.log, self._switching = log, True
             stored = self.conversation.choices
             options = replace(self.options, cwd=str(root or self.options.cwd))
+            if cause == "resume":
+                options = without_restored(options, *self._around_resume)
             # What was chosen for the conversation that is being left gives way.
             options = replace(options, model=None) if stored.model else options
             options = replace(options, effort=None) if stored.effort else options
@@ -519,6 +528,8 @@ class Session:
         finally:
             self._switching = False
         previous.close()
+        if cause == "resume":
+            self._around_resume = options, self.options
         self._restore_mode(options, stored, keep=cause == "resume")
         self.workspace.seen.clear()
         self.agent.inbox.withdraw_topic(LATE_STATUS)
@@ -531,6 +542,7 @@ class Session:
     async def start(self) -> None:
         given, stored = self.options, self.conversation.choices
         self.options = with_choices(given, stored)
+        self._around_resume = given, self.options
         await self._load()
         self._may_bypass = self.policy.mode == "bypassPermissions"
         self._restore_mode(given, stored, keep=given.mode is None)
