@@ -59,6 +59,24 @@ async def test_the_whole_conversation_is_exported(session, wave, model, project,
     assert (project / "a.txt").read_text() == "第一行\n"
 
 
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_fork_of_a_fork_keeps_its_subagents_and_saved_output(wave, model, home, tmp_path, moved):
+    model.script(
+        calls("Agent", description="Count", prompt="Count far"),
+        calls("Bash", command="seq 1 40000"),
+        says("Counted."),
+    )
+    model.otherwise = says("Done.")
+    first = wave.json("go", "--allowed-tools", "Bash")["session_id"]
+    saved = max(home.glob(".wave/projects/*/*.d/**/*.log"), key=lambda log: log.stat().st_size)
+    (other := tmp_path / "other").mkdir()
+    copy = wave.json("copy", "-r", first, "--fork-session", cwd=other if moved else None)
+    model.script(calls("Read", file_path=str(saved), offset=23456, limit=1), says("Read."))
+    third = wave.json("read", "-r", copy["session_id"], "--fork-session")["session_id"]
+    assert "23456" in model.requests[-1].messages[-1]["content"]
+    assert "seq 1 40000" in wave("export", third).stdout
+
+
 def test_an_unknown_session_is_named(wave):
     done = wave("export", "nothing")
     assert (done.returncode, "Session not found: nothing" in done.stderr) == (1, True)

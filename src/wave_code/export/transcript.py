@@ -18,7 +18,7 @@ from wave_code.protocol.messages import (
 from wave_code.protocol.money import format_cost
 from wave_code.protocol.text import call_label, inert, json_object, json_text, one_line, plural
 from wave_code.store.conversation import timeline
-from wave_code.store.log import read_entries
+from wave_code.store.log import history_folders, read_entries
 from wave_code.store.sessions import is_ours
 
 
@@ -70,9 +70,8 @@ def read_transcript(log: Path, redact: Callable[[str], str]) -> Transcript:
 
         entries = list(node_entries(log))
     header = next((entry for entry in entries if isinstance(entry, Header)), None)
-    # A fork's history names the subagents of its original.
-    sessions = [log.stem, *([Path(header.continues).name] if header and header.continues else [])]
-    reader = _Reader([log.parent / f"{name}.d" / "agents" for name in sessions], redact)
+    folders = history_folders(log, header.continues if header else "")
+    reader = _Reader([folder / "agents" for folder in folders], redact)
     parts = reader.parts(timeline(entries))
     rewinds = sum(-1 if entry.undo else 1 for entry in entries if isinstance(entry, Rewound))
     parts += reader.other_subagents(entries)

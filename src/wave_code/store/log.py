@@ -55,6 +55,29 @@ def _read(path: Path) -> Iterator[Entry | None]:
                 yield entry
 
 
+def read_header(path: Path) -> Header | None:
+    """Return a log's first line, unless it is damaged, not ours, or cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
+        if isinstance(entry := parse_entry(next(stored_lines(file), b"")), Header):
+            return entry
+    return None
+
+
+def history_folders(log: Path, continues: str) -> tuple[Path, ...]:
+    """Return the folders whose files a history may name: its own, then each original's."""
+    logs = [log]
+    while continues:
+        original = logs[-1].with_name(f"{Path(continues).name}.jsonl")
+        if not original.is_file():  # a fork is stored for the folder in which it was made
+            elsewhere = (folder / original.name for folder in log.parent.parent.glob("*/"))
+            original = next(filter(Path.is_file, elsewhere), original)
+        if original in logs:
+            break
+        logs.append(original)
+        continues = header.continues if (header := read_header(original)) else ""
+    return tuple(path.with_suffix(".d") for path in logs)
+
+
 def new_header(root: Path, continues: str = "", unattended: bool = False) -> Header:
     return Header(
         FORMAT_VERSION, well_formed(str(root)), utc_time(), git_branch(root), continues, unattended
@@ -107,9 +130,7 @@ class SessionLog:
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        """Those whose files the history may name: a fork names its original's too."""
-        original = Path(self.conversation.continues).name
-        return (self.folder, self.folder.with_name(f"{original}.d")) if original else (self.folder,)
+        return history_folders(self.path, self.conversation.continues)
 
     @property
     def saved(self) -> bool:

@@ -11,7 +11,7 @@ from wave_code.protocol.entries import Header, Titled
 from wave_code.protocol.errors import SessionError
 from wave_code.protocol.lines import stored_lines
 from wave_code.protocol.text import first_few, well_formed
-from wave_code.store.log import SessionLog, new_header, parse_entry
+from wave_code.store.log import SessionLog, new_header, parse_entry, read_header
 from wave_code.system.paths import (
     main_checkout,
     main_repo_root,
@@ -133,9 +133,7 @@ def _workdir_of(stored: Path) -> Path | None:
     """Return the folder whose sessions are stored here. The name is too short to tell."""
     with suppress(OSError):
         for log in islice(logs_in(stored), 5):  # a log may be damaged, or not ours
-            with open(log.path, "rb") as file:
-                header = parse_entry(next(stored_lines(file), b""))
-            if isinstance(header, Header):
+            if header := read_header(Path(log.path)):
                 return Path(header.workdir)
     return None
 
