@@ -147,6 +147,18 @@ async def test_a_queued_prompt_survives_its_process(session, model):
     assert model.requests[1].text.endswith("first\nWorking\nqueued\nagain")
 
 
+async def test_a_prompt_that_outlives_its_attachment_says_so(session, model, project):
+    (project / "a.txt").write_text("inside")
+    model.script(says("Working", threading.Event()))
+    async with session() as s, s.subscribe() as events:
+        await s.send("first")
+        await next_event(events, TextDelta)
+        await s.send("see @a.txt")
+    async with session(latest=True) as s:
+        (mention,) = s.conversation.context[-1].mentions
+    assert (mention.name, mention.attached) == ("a.txt", False)
+
+
 async def test_interrupt_keeps_partial_text_and_returns_the_queue(session, model):
     model.script(says("Half of", threading.Event()), says("Fresh."))
     async with session() as s, s.subscribe() as events:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from wave_code.core.agent import Agent
 from wave_code.protocol.entries import JobLogged
 from wave_code.protocol.events import JobInfo, Notice
-from wave_code.protocol.messages import UserMessage
+from wave_code.protocol.messages import Mention, UserMessage
 from wave_code.protocol.text import one_line, plural
 from wave_code.store.conversation import unfinished
 
@@ -38,5 +40,10 @@ def finish_what_was_cut_off(agent: Agent) -> tuple[str, ...]:
         log.append(JobLogged(job.id))
         agent.emit(Notice(said, "warning"))
     for prompt in log.conversation.queued:
-        log.append(prompt)
+        log.append(replace(prompt, mentions=tuple(map(_never_sent, prompt.mentions))))
     return tuple(lost)
+
+
+def _never_sent(mention: Mention) -> Mention:
+    """Only a queued prompt is in the log. What was attached to it went with its process."""
+    return Mention(mention.name, "Wave stopped first", False) if mention.attached else mention
