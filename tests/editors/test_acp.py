@@ -248,8 +248,12 @@ async def test_slash_commands_are_listed_after_the_id_is_known_and_run(editor, m
     assert commands["compact"]["input"] == {"hint": "[focus]"}
     assert "renamed" in editor.text()
     assert editor.updates("session_info_update")[-1]["title"] == "Tea"
-    assert "clear" not in commands
-    for text, cause in [(" /Clear", "another conversation"), ("/statsu", "Did you mean /status")]:
+    assert not {"clear", "new"} & commands.keys()
+    for text, cause in [
+        (" /Clear", "another conversation"),
+        ("/new", "another conversation"),
+        ("/statsu", "Did you mean /status"),
+    ]:
         with pytest.raises(RequestError, match=cause):
             await editor.say(text)
     assert not model.requests

@@ -15,7 +15,7 @@ from wave_code.protocol.task_list import live_tasks
 from wave_code.protocol.text import call_input, call_label, well_formed
 
 # These would put another conversation behind the id that the editor has saved.
-SWITCHING = ("clear", "fork", "resume")
+SWITCHING = ("clear", "new", "fork", "resume")
 
 
 def aside(text: str) -> events.TextDelta:
