@@ -277,6 +277,25 @@ async def test_links_attachments_and_images_reach_the_model(editor, model, proje
     assert f"data:image/png;base64,{PNG}".encode() in sent.raw
 
 
+async def test_a_link_that_is_not_attached_is_named(editor, model, project, home):
+    (home / "private").write_text("outside")
+    links = [home / "private", project / "gone.py"]
+    model.script(says("Seen."))
+    await editor.say(*(schema.ResourceContentBlock(name=p.name, uri=p.as_uri()) for p in links))
+    assert all(f"Not attached: {path}" in editor.text() for path in links)
+
+
+async def test_attached_text_mentions_nothing(editor, model, project):
+    (project / "a.txt").write_text("asked for")
+    (project / "b.txt").write_text("never wanted")
+    code = schema.TextResourceContents(uri="file:///c.js", text="@b.txt @param @agent-Explore")
+    model.script(says("Seen."))
+    await editor.say("see @a.txt ", schema.EmbeddedResourceContentBlock(resource=code))
+    sent = model.requests[0].text
+    assert "asked for" in sent and "never wanted" not in sent and "The user wants" not in sent
+    assert editor.text() == "Seen."
+
+
 async def test_failures_name_their_cause_and_harm_nothing(editor, model, project):
     model.script(fails(401, "Bad key."), says("Fine."))
     for attempt, cause in [

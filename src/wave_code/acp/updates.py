@@ -96,6 +96,10 @@ class Updates:
                 yield _progress(id_, **fields)
             case UserMessage(origin="notice"):
                 yield from self._note(entry.display)
+            case UserMessage():
+                for mention in entry.mentions:
+                    if not mention.attached:
+                        yield from self._note(f"Not attached: {mention.name} ({mention.summary})")
             case Compacted():
                 yield from self._note("The history was compacted.")
 

@@ -21,6 +21,7 @@ from wave_code.protocol.text import one_line
 from wave_code.system.paths import expand
 
 MAX_MENTIONS, MAX_FILES, MAX_MISSING = 200, 20, 5
+_ATTACHMENT = "\n\n<attachment uri="  # starts each text that an editor adds after the user's words
 
 # Chinese has no spaces, so a mention may follow any character that cannot be in an address.
 _START = re.compile(r"(?<![A-Za-z0-9_.+/-])[@＠](?=[^\s@])")
@@ -50,7 +51,8 @@ async def attach_mentions(agent: Agent, text: str) -> tuple[tuple[Mention, ...],
     A file is attached only if reading it needs no approval: the text may be piped or pasted.
     """
     kinds = list(agent.resources.agent_types)
-    targets = await asyncio.to_thread(find_targets, text, agent.workspace, kinds)
+    words = text.partition(_ATTACHMENT)[0]
+    targets = await asyncio.to_thread(find_targets, words, agent.workspace, kinds)
     mentions: list[Mention] = []
     brought: list[UserMessage] = []
     files = 0
