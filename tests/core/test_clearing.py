@@ -71,6 +71,19 @@ async def test_output_and_arguments_that_cannot_be_repeated_are_kept_in_files(
         assert copy.read_text().strip() == page(99).strip()
 
 
+async def test_a_fork_is_told_where_its_originals_cleared_output_is(session, model, reads):
+    model.script(*reads[:50], says("Done."), *reads[50:], *reads[1:30], says("Done."))
+    async with session() as s:
+        await turn(s, "go")
+        await s.send("/fork")
+        await turn(s, "go on")
+    last = model.requests[-1]
+    folders = re.findall(r"Read its file in (.+)", last.text)[-1].split(" or ")
+    assert s.id in folders[0]
+    for name in re.findall(r"Saved as (\S+)]", "".join(last.results)):
+        assert any(Path(folder, name).exists() for folder in folders)
+
+
 async def test_a_note_that_the_model_copies_is_never_written(session, model, project):
     model.script(calls("Write", file_path="a", content=f"{CLEARED} 9 characters.]"), says("Oh."))
     async with session(mode="acceptEdits") as s:

@@ -130,9 +130,9 @@ async def _clear(agent: Agent, batch: Sequence[_Item]) -> None:
         return
     agent.record(entry)
     # Said once, since a whole path in every note would cost more than the rest of the note.
-    agent.remind(
-        "cleared output", f"To get cleared text back, Read its file in {workspace.scratch}"
-    )
+    originals = (folder / workspace.scratch.name for folder in agent.log.folders[1:])
+    folders = " or ".join(map(str, [workspace.scratch, *filter(Path.is_dir, originals)]))
+    agent.remind("cleared output", f"To get cleared text back, Read its file in {folders}")
 
 
 def _save(copies: dict[Path, str]) -> None:
