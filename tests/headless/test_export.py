@@ -82,6 +82,13 @@ def test_an_unknown_session_is_named(wave):
     assert (done.returncode, "Session not found: nothing" in done.stderr) == (1, True)
 
 
+def test_a_folder_is_not_a_file_to_delete(wave, model, project):
+    model.script(says("Hi."))
+    wave("-p", "hi")
+    done = wave("export", "-o", project)
+    assert (done.returncode, "is a folder" in done.stderr) == (2, True)
+
+
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from(PIECES), max_size=6).map("".join))
 def test_all_text_stays_text(text):

@@ -28,6 +28,8 @@ def render(log: Path, form: Format, redact: Callable[[str], str]) -> bytes:
 
 def save_new(path: Path, content: bytes) -> None:
     """Write a file that does not exist yet."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give the name of a file.")
     try:
         with open(path, "xb") as file:
             file.write(content)
