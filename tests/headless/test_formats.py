@@ -198,3 +198,11 @@ def test_a_slash_command_prints_its_view(wave, model):
     )
     model.script(says("Yes."))
     assert wave("-p", "/etc/hosts is empty").stdout == "Yes.\n"
+
+
+def test_chinese_right_after_a_command_is_not_taken_for_a_plain_prompt(wave, model):
+    assert "Put a space after /plan" in wave("-p", "/plan重构购物车").stderr
+    assert not model.requests
+    model.otherwise = says("Yes.")
+    for question in ("/undo是什么意思", "/etc目录里有什么"):
+        assert wave("-p", question).stdout == "Yes.\n"

@@ -41,8 +41,14 @@ def find_command(text: str, commands: Mapping[str, Command]) -> tuple[Command, s
     word, *rest = text.split(maxsplit=1)
     if command := find_named(commands, word[1:]):
         return command, "".join(rest).strip()
-    if os.path.exists(word) or not re.fullmatch(r"/[A-Za-z][\w:-]*", word, re.ASCII):
+    if os.path.exists(word):
         return None  # the prompt starts with a path
+    # Chinese needs no spaces, so this may call the command or only ask about it.
+    joined = re.match(r"/([\w:-]+)[^\0-~]", word, re.ASCII)
+    if joined and (command := find_named(commands, joined[1])) and command.hint:
+        raise WaveError(f"Put a space after /{joined[1]}, or start a prompt with another word.")
+    if not re.fullmatch(r"/[A-Za-z][\w:-]*", word, re.ASCII):
+        return None
     from difflib import get_close_matches
 
     guess = "".join(f" Did you mean /{name}?" for name in get_close_matches(word[1:], commands, 1))
