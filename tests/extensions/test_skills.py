@@ -205,6 +205,19 @@ async def test_a_skills_model_lasts_for_its_turn(opened, model, home, skill):
     assert [r.body["model"] for r in model.requests] == ["other", "scripted", "scripted"]
 
 
+async def test_a_skills_model_stays_when_the_settings_are_loaded_again(opened, model, home, skill):
+    skill(home, "big", model="other")
+    model.script(says("a", release := threading.Event()), says("b"))
+    async with opened() as s:
+        await s.session.send("/big")
+        await asyncio.to_thread(model.wait_for, 1)
+        await s.session.reload()
+        await s.session.send("and more")
+        release.set()
+        await s.session.wait_idle()
+    assert [r.body["model"] for r in model.requests] == ["other", "other"]
+
+
 async def test_during_a_turn_plain_text_queues_and_other_skills_wait(opened, model, home, skill):
     skill(home, "plain", "plain text")
     skill(home, "grants", "!`echo $1`", allowed_tools="Bash")

@@ -103,7 +103,8 @@ class Session:
         self._typed_checks: dict[Check, Check] = {}  # by the masked form that the log holds
         self._around_resume = options, options  # just before and just after the latest one
         self._branch = ""
-        self._may_bypass = self._borrowed_model = self._switching = False
+        self._borrowed_model: str | None = None
+        self._may_bypass = self._switching = False
 
     @property
     def id(self) -> str:
@@ -306,7 +307,7 @@ class Session:
         """Use another model until the turn ends."""
         self.require_model(name)
         self.agent.use_model(name)
-        self._borrowed_model = True
+        self._borrowed_model = name
 
     async def shell(self, command: str) -> None:
         from wave_code.core.user_shell import run_user_shell
@@ -358,6 +359,7 @@ class Session:
     async def set_model(self, name: str) -> None:
         """Change this session's model. If it has no endpoint or key, nothing changes."""
         self.require_model(name)
+        self._borrowed_model = None
         await self.reconfigure(replace(self.options, model=name))
 
     async def set_effort(self, effort: str | None) -> None:
@@ -570,7 +572,7 @@ class Session:
         self._shared.resources = resources = await self._load_resources(self)
         self.options = replace(self.options, lost_rules=resources.config.lost_rules)
         self._approvals.load_resources(resources)
-        self.agent.use_model(None)
+        self.agent.use_model(self._borrowed_model)
         workspace = self.workspace
         if workspace.root != resources.config.root:
             workspace.root = workspace.cwd = resources.config.root
@@ -641,7 +643,7 @@ class Session:
         if activity == "turn":
             self._approvals.clear_turn_rules()
             if self._borrowed_model:
-                self._borrowed_model = False
+                self._borrowed_model = None
                 self.agent.use_model(None)
         self._branch = git_branch(self.workspace.root)
         self.announce()
