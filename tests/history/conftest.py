@@ -97,7 +97,9 @@ class History:
         self.restart()
         spans = await self.spans(start)
         self.plan = await make_plan(self.store, spans, overwrite=overwrite)
-        self.repairs = await plan_repairs(self.store, self.env, spans, overwrite=overwrite)
+        self.repairs = await plan_repairs(
+            self.store, self.env, spans, self.plan.left, overwrite=overwrite
+        )
         failed = await restore(self.store, self.env, self.plan, self.entries.append, FileSnapshot())
         for repair in self.repairs:
             await carry_out(self.store, self.env, repair)

@@ -74,6 +74,7 @@ async def test_a_merge_that_came_back_has_both_parents(history, git):
         ("git merge --abort", "echo mine > c; git commit -qam mine"),
         ("git merge --abort", "echo mine > b; git add b"),
         ("git merge --abort", "git switch -qc next"),
+        ("git merge --abort", "echo mine > b"),
     ],
 )
 async def test_a_merge_stays_ended_once_the_work_has_moved_on(history, git, command, afterwards):

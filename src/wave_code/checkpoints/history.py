@@ -6,7 +6,7 @@ that were dropped from one come back on a new branch.
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -80,16 +80,17 @@ async def plan_repairs(
     store: SnapshotStore,
     env: Mapping[str, str],
     spans: Sequence[CheckpointSpan],
+    left: Container[bytes],
     *,
     overwrite: bool = False,
 ) -> list[Repair]:
-    """Return a repair for each repository that these spans changed."""
+    """Return a repair for each repository that these spans changed. The files `left` stay."""
     repairs = []
     found = await asyncio.to_thread(repository_changes, store, spans, overwrite)
     for path, changes in found.items():
         repair = Repair(Path(os.fsdecode(path)))
         try:
-            await _plan(store, repair, changes, env)
+            await _plan(store, repair, changes, left, env)
         except GitError as error:
             repair = Repair(repair.checkout, left=[f"It cannot be read: {error}"])
         if repair.additions or repair.left:
@@ -179,7 +180,11 @@ def repository_changes(
 
 
 async def _plan(
-    store: SnapshotStore, repair: Repair, changes: list[RepositoryChange], env: Mapping[str, str]
+    store: SnapshotStore,
+    repair: Repair,
+    changes: list[RepositoryChange],
+    left: Container[bytes],
+    env: Mapping[str, str],
 ) -> None:
     checkout, first, last = repair.checkout, changes[0].old, changes[-1]
     now = await read_repository(checkout, env) if is_checkout(checkout) else _NOTHING
@@ -214,7 +219,7 @@ async def _plan(
     if old := repair.recreate:
         head = {name: commit for name, commit in old.refs.items() if name == b"HEAD"}
         now = replace(old, refs=repair.refs | head, stashes=repair.stashes, staged={}, operation={})
-    await _plan_index(store, repair, changes, now, env)
+    await _plan_index(store, repair, changes, now, left, env)
 
 
 async def _plan_index(
@@ -222,6 +227,7 @@ async def _plan_index(
     repair: Repair,
     changes: list[RepositoryChange],
     now: Repository,
+    left: Container[bytes],
     env: Mapping[str, str],
 ) -> None:
     """Plan what is staged and what is checked out. `now` is the repository, once it exists."""
@@ -231,8 +237,9 @@ async def _plan_index(
     user_git, staging = Git.for_user(repair.checkout, env).offline(), None
     if then := _resumable(changes, now):
         staging = await plan_staging(git, user_git, changes, replace(now, operation=then.operation))
-        # With part of its index missing, a merge would silently drop the other side's changes.
-        if brings_back(staging.entries, then, now):
+        # With part of its index or files missing, a merge would drop the other side's changes.
+        paths = (os.fsencode(repair.checkout / os.fsdecode(name)) for name in then.staged)
+        if brings_back(staging.entries, then, now) and not any(path in left for path in paths):
             repair.operation = then.operation
     if not (staging and repair.operation):
         staging = await plan_staging(git, user_git, changes, now)

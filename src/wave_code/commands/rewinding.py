@@ -117,7 +117,7 @@ async def plan_rewind(
 ) -> Rewind:
     store, env = store_of(session), session.config.command_env
     files = await _plan_files(session, spans, overwrite)
-    repairs = await plan_repairs(store, env, spans, overwrite=overwrite)
+    repairs = await plan_repairs(store, env, spans, files.left, overwrite=overwrite)
     trees = filter(None, (span.first_tree for span in spans if not span.elsewhere))
     unseen: dict[bytes, str] = {
         tree.absolute(name): state.kind
