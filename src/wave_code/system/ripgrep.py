@@ -1,5 +1,6 @@
 """Running ripgrep, which lists a project's files and searches them."""
 
+import asyncio
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,7 +43,8 @@ async def list_files(folder: Path, env: Mapping[str, str]) -> Listing:
     async with beside(_tracked(folder, env)) as asking:
         walked = await walk(folder, env)
         tracked = await asking
-    for start in _checkouts_above(folder, set(walked) - tracked):
+    untracked = (name for name in walked if name not in tracked)
+    for start in await asyncio.to_thread(_checkouts_above, folder, untracked):
         tracked.update(f"{start}/{name}" for name in await _tracked(folder / start, env))
     tracked.difference_update(walked)
     # Most of the rest are links or deleted files.
