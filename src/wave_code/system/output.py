@@ -170,7 +170,9 @@ def _failure_lines(text: str, start: int, end: int) -> dict[int, str]:
             first = text.rfind("\n", 0, at) + 1
             if (at := text.find("\n", at)) < 0:
                 at = len(text)
-            candidates[first] = text[first : min(at, between_words(text, first + _MAX_LINE, -1))]
+            is_long = at - first > _MAX_LINE
+            line_end = between_words(text, first + _MAX_LINE, -1) if is_long else at
+            candidates[first] = text[first:line_end]
     failure, success = re.compile(_FAILURE), re.compile(_SUCCESS)
     return {
         first: line
