@@ -1,11 +1,11 @@
 """What a session's log tells of the time since its check was set."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from wave_code.protocol.entries import Choices, Entry, Header, Moved
 from wave_code.protocol.messages import AssistantMessage, ToolResult
+from wave_code.system.file_times import SECOND, change_time
 
 CLOCK_TICK = 0.01  # seconds; files take their times from a coarser clock
 
@@ -35,7 +35,5 @@ class CheckHistory:
 
     def call_changed(self, path: Path) -> bool:
         """Tell whether a file last changed while a call of the model ran. Raises `OSError`."""
-        status = path.stat()
-        # A command can set the time of modification, but not that of the last change of status.
-        changed = status.st_mtime if sys.platform == "win32" else status.st_ctime
+        changed = change_time(path.stat()) / SECOND
         return any(began - CLOCK_TICK <= changed <= ended for began, ended in self._calls)
